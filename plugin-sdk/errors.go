@@ -1,0 +1,70 @@
+package pluginsdk
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ErrorKind tells the manager what to do about an error. An error without a kind is retried with backoff.
+type ErrorKind string
+
+const (
+	// NotFound means that the storage system was searched in full and has no such volume.
+	NotFound ErrorKind = "not_found"
+	// InvalidVolume means that the volume's ID is malformed or ambiguous. It is not retried until the volume changes.
+	InvalidVolume ErrorKind = "invalid_volume"
+	// PermissionDenied means that the provider's credentials are missing, or lack a right.
+	PermissionDenied ErrorKind = "permission_denied"
+	// Throttled means that the storage system asked for fewer requests. See [Throttledf].
+	Throttled ErrorKind = "throttled"
+	// Unavailable means that the same call may succeed later.
+	Unavailable ErrorKind = "unavailable"
+	// Unsupported means that the operation can never succeed on this volume. It fails a Job at once.
+	Unsupported ErrorKind = "unsupported"
+)
+
+type kindError struct {
+	error
+	kind       ErrorKind
+	retryAfter time.Duration
+}
+
+func (e *kindError) Unwrap() error             { return e.error }
+func (e *kindError) RetryAfter() time.Duration { return e.retryAfter }
+
+// retryError is also the shape of k8s.io/cloud-provider's api.RetryError, which this package may not import.
+type retryError interface {
+	error
+	RetryAfter() time.Duration
+}
+
+// Errorf formats an error as [fmt.Errorf] does, and gives it a kind that survives wrapping and the process boundary.
+// Users read its text in Events: name the cause, and leave out secrets.
+func Errorf(kind ErrorKind, format string, args ...any) error {
+	return &kindError{error: fmt.Errorf(format, args...), kind: kind}
+}
+
+// Throttledf returns a [Throttled] error that asks for no retry before retryAfter has passed.
+func Throttledf(retryAfter time.Duration, format string, args ...any) error {
+	return &kindError{error: fmt.Errorf(format, args...), kind: Throttled, retryAfter: retryAfter}
+}
+
+// KindOf returns an error's kind, or "" if it has none. A RetryError of k8s.io/cloud-provider is [Throttled].
+func KindOf(err error) ErrorKind {
+	if typed, ok := errors.AsType[*kindError](err); ok {
+		return typed.kind
+	}
+	if _, ok := errors.AsType[retryError](err); ok {
+		return Throttled
+	}
+	return ""
+}
+
+// RetryAfter returns the wait that a [Throttled] error asks for, or 0.
+func RetryAfter(err error) time.Duration {
+	if retry, ok := errors.AsType[retryError](err); ok {
+		return retry.RetryAfter()
+	}
+	return 0
+}

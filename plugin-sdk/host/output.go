@@ -1,0 +1,103 @@
+package host
+
+import (
+	"bytes"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/time/rate"
+	"k8s.io/klog/v2"
+)
+
+const (
+	maxLineBytes   = 8 << 10
+	linesPerSecond = 100
+	linesBurst     = 1000
+	keptLines      = 10
+)
+
+var secretName = regexp.MustCompile(`(?i)(SECRET|TOKEN|PASSWORD|_KEY|_KEY_ID)$`)
+
+// output forwards what a provider prints to the manager's log, as text that is never parsed.
+type output struct {
+	logger klog.Logger
+	// redact hides the values of the provider's secret environment variables.
+	redact  *strings.Replacer
+	limiter *rate.Limiter
+
+	mu      sync.Mutex
+	dropped int
+	stderr  []string
+}
+
+func newOutput(logger klog.Logger, env []string) *output {
+	var secrets []string
+	for _, variable := range env {
+		// A short value would blank ordinary words.
+		if name, value, _ := strings.Cut(variable, "="); len(value) >= 8 && secretName.MatchString(name) {
+			secrets = append(secrets, value, "[redacted]")
+		}
+	}
+	return &output{logger: logger, redact: strings.NewReplacer(secrets...), limiter: rate.NewLimiter(linesPerSecond, linesBurst)}
+}
+
+func (o *output) stream(name string) *lineWriter {
+	return &lineWriter{emit: func(line string) { o.log(name, line) }}
+}
+
+// copy forwards a pipe until it ends.
+func (o *output) copy(name string, pipe io.Reader) {
+	lines := o.stream(name)
+	_, _ = io.Copy(lines, pipe)
+	lines.flush()
+}
+
+func (o *output) log(stream, line string) {
+	line = o.redact.Replace(strings.ToValidUTF8(line, "?"))
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if stream == "stderr" {
+		o.stderr = append(o.stderr[max(0, len(o.stderr)+1-keptLines):], line)
+	}
+	if !o.limiter.Allow() {
+		o.dropped++
+		return
+	}
+	if o.dropped > 0 {
+		o.logger.Info("Provider prints too fast; dropped lines", "lines", o.dropped)
+		o.dropped = 0
+	}
+	o.logger.Info("Provider output", "stream", stream, "line", line)
+}
+
+func (o *output) lastLines() []string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Clone(o.stderr)
+}
+
+// lineWriter splits bytes into lines, and drops whatever a line has past maxLineBytes.
+type lineWriter struct {
+	emit func(string)
+	line []byte
+}
+
+func (w *lineWriter) Write(data []byte) (int, error) {
+	for part := range bytes.Lines(data) {
+		w.line = append(w.line, part[:min(len(part), maxLineBytes-len(w.line))]...)
+		if part[len(part)-1] == '\n' {
+			w.flush()
+		}
+	}
+	return len(data), nil
+}
+
+func (w *lineWriter) flush() {
+	if line := bytes.TrimRight(w.line, "\r\n"); len(line) > 0 {
+		w.emit(string(line))
+	}
+	w.line = w.line[:0]
+}

@@ -1,0 +1,199 @@
+package host
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/wire"
+)
+
+// process is go-plugin's runner.Runner. go-plugin's own takes a provider for alive as long as its pipes are open, and
+// stops reading them at a long line. This one shows go-plugin the handshake line and nothing else.
+type process struct {
+	path   string
+	env    []string
+	output *output
+
+	// killed ends to kill the process group. exited is closed once it is dead and its output is read.
+	killed context.Context
+	kill   context.CancelFunc
+	exited chan struct{}
+	cmd    *exec.Cmd
+	// handshake gives the first line of stdout, and firstLine keeps it for an error message.
+	handshake io.ReadCloser
+	firstLine chan string
+}
+
+func newProcess(ctx context.Context, path string, out *output) *process {
+	killed, kill := context.WithCancel(context.WithoutCancel(ctx))
+	return &process{path: path, output: out, killed: killed, kill: kill, exited: make(chan struct{}), firstLine: make(chan string, 1)}
+}
+
+func environment(overrides map[string]string) []string {
+	env := os.Environ()
+	for name, value := range overrides {
+		env = append(env, name+"="+value) // os/exec takes the last value of a name.
+	}
+	return env
+}
+
+func checkBinary(provider Provider) error {
+	stat, err := os.Stat(provider.Path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("its binary %s does not exist: check the provider's name, and --plugin-dir or its path", provider.Path)
+	case err != nil:
+		return err
+	case !stat.Mode().IsRegular():
+		return fmt.Errorf("%s is not a regular file", provider.Path)
+	case stat.Mode()&0o111 == 0:
+		return fmt.Errorf("%s is not executable (permission denied): run chmod +x on it", provider.Path)
+	case provider.SHA256 == "":
+		return nil
+	}
+	file, err := os.Open(provider.Path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return err
+	}
+	if sum := hex.EncodeToString(hash.Sum(nil)); !strings.EqualFold(sum, provider.SHA256) {
+		return fmt.Errorf("refusing to launch %s: its sha256 checksum is %s, and the configuration says %s", provider.Path, sum, provider.SHA256)
+	}
+	return nil
+}
+
+func (p *process) Start(context.Context) error {
+	stdout, stdoutWriter, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer stdoutWriter.Close()
+	stderr, stderrWriter, err := os.Pipe()
+	if err != nil {
+		return errors.Join(err, stdout.Close())
+	}
+	defer stderrWriter.Close()
+
+	cmd := exec.CommandContext(p.killed, p.path)
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = p.env, stdoutWriter, stderrWriter, processAttributes()
+	handshake, handshakeWriter := io.Pipe()
+	p.handshake = handshake
+
+	var readers sync.WaitGroup
+	readers.Go(func() { p.output.copy("stderr", stderr) })
+	readers.Go(func() {
+		buffered := bufio.NewReader(stdout)
+		line, _ := buffered.ReadSlice('\n') // Whatever came before an error is the line.
+		p.firstLine <- strings.TrimSpace(string(line))
+		_, _ = handshakeWriter.Write(line)
+		_ = handshakeWriter.Close()
+		p.output.copy("stdout", buffered)
+	})
+
+	started := make(chan error)
+	go func() {
+		// The parent-death signal is sent when the forking thread ends, so that thread stays ours until the child is gone.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(p.exited)
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			_ = cmd.Wait() // The outcome is in ProcessState.
+			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		}
+		// A grandchild that left the group may hold the pipes for ever.
+		giveUp := time.Now().Add(250 * time.Millisecond)
+		_, _ = stdout.SetReadDeadline(giveUp), stderr.SetReadDeadline(giveUp)
+		readers.Wait()
+		_, _ = stdout.Close(), stderr.Close()
+	}()
+	switch err := <-started; {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%w: it is no program, or was built for another architecture than %s/%s", err, runtime.GOOS, runtime.GOARCH)
+	case err != nil:
+		return err
+	}
+	p.cmd = cmd
+	return nil
+}
+
+// explainHandshake puts go-plugin's guesses in terms of what the provider printed.
+func (p *process) explainHandshake(err error) error {
+	if p.cmd == nil {
+		return err
+	}
+	line := <-p.firstLine
+	fields := strings.Split(line, "|")
+	switch {
+	case line == "":
+		return errors.New("it printed no handshake line: it failed to start, or is no provider plugin")
+	case len(fields) < 4 || fields[0] != "1":
+		return fmt.Errorf("it printed %.200q to stdout in place of the handshake line: it is no provider plugin, or prints before it serves", line)
+	case fields[1] != strconv.Itoa(wire.Version):
+		return fmt.Errorf("it speaks protocol version %.20s, and this manager speaks version %d: upgrade whichever is older", fields[1], wire.Version)
+	}
+	return fmt.Errorf("its handshake failed: %w", err)
+}
+
+// end kills the process, and returns its exit status. One that is on its way out gets a moment to leave its own.
+func (p *process) end() string {
+	defer p.kill()
+	if p.cmd == nil {
+		return ""
+	}
+	_ = p.Kill(context.Background())
+	return p.cmd.ProcessState.String()
+}
+
+func (p *process) Kill(context.Context) error {
+	defer time.AfterFunc(100*time.Millisecond, p.kill).Stop()
+	<-p.exited
+	return nil
+}
+
+func (p *process) Wait(context.Context) error {
+	<-p.exited
+	return nil
+}
+
+func (p *process) ID() string {
+	if p.cmd == nil {
+		return ""
+	}
+	return strconv.Itoa(p.cmd.Process.Pid)
+}
+
+func (p *process) Name() string                  { return p.path }
+func (p *process) Stdout() io.ReadCloser         { return p.handshake }
+func (*process) Stderr() io.ReadCloser           { return io.NopCloser(strings.NewReader("")) }
+func (*process) Diagnose(context.Context) string { return "" }
+
+func (*process) PluginToHost(network, address string) (string, string, error) {
+	if network != "unix" {
+		return "", "", fmt.Errorf("it listens on %.20q, and must listen on a Unix socket", network)
+	}
+	return network, address, nil
+}
+
+func (*process) HostToPlugin(network, address string) (string, string, error) {
+	return network, address, nil
+}

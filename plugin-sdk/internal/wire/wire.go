@@ -1,0 +1,56 @@
+// Package wire holds what both ends of a provider's connection must agree on besides the protobuf: the handshake and
+// the gRPC code of each kind of error. It knows neither end.
+package wire
+
+import (
+	"context"
+
+	"github.com/hashicorp/go-plugin"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+)
+
+const (
+	// Version is the protocol version in the handshake line.
+	Version = 1
+	// CookieKey names the environment variable by which a provider knows that a manager started it.
+	CookieKey = "VOLUME_PROVIDER_COOKIE"
+	// CookieValue is that variable's value. It is no secret.
+	CookieValue = "volume-manager.io"
+)
+
+// Handshake returns go-plugin's form of the cookie.
+func Handshake() plugin.HandshakeConfig {
+	return plugin.HandshakeConfig{MagicCookieKey: CookieKey, MagicCookieValue: CookieValue}
+}
+
+// Codes returns the gRPC code that carries each kind of error.
+func Codes() map[string]codes.Code {
+	return map[string]codes.Code{
+		"not_found":         codes.NotFound,
+		"invalid_volume":    codes.InvalidArgument,
+		"permission_denied": codes.PermissionDenied,
+		"throttled":         codes.ResourceExhausted,
+		"unavailable":       codes.Unavailable,
+		"unsupported":       codes.Unimplemented,
+	}
+}
+
+// Plugins returns the plugin set of each protocol version. The host, which serves nothing, passes nil.
+func Plugins(register func(*grpc.Server)) map[int]plugin.PluginSet {
+	return map[int]plugin.PluginSet{Version: {"provider": &grpcPlugin{register: register}}}
+}
+
+type grpcPlugin struct {
+	plugin.NetRPCUnsupportedPlugin
+	register func(*grpc.Server)
+}
+
+func (p *grpcPlugin) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
+	p.register(server)
+	return nil
+}
+
+func (*grpcPlugin) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc.ClientConn) (any, error) {
+	return conn, nil
+}

@@ -1,0 +1,216 @@
+package pluginsdk
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"strings"
+	"sync"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+	v1 "k8s.io/api/core/v1"
+
+	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/wire"
+)
+
+// server puts a vendor's plain Go type behind the gRPC services.
+type server struct {
+	pb.UnimplementedProviderServiceServer
+	pb.UnimplementedPVLabelerServiceServer
+	pb.UnimplementedSpaceReclaimerServiceServer
+	pb.UnimplementedKeyRotatorServiceServer
+
+	info     Info
+	provider any
+	logLevel slog.LevelVar
+
+	configureMu sync.Mutex
+	configured  *pb.ConfigureRequest
+}
+
+func (s *server) capabilities() []string {
+	var found []string
+	if _, ok := s.provider.(PVLabeler); ok {
+		found = append(found, string(CapabilityPVLabeler))
+	}
+	if _, ok := s.provider.(SpaceReclaimer); ok {
+		found = append(found, string(CapabilitySpaceReclaimer))
+	}
+	if _, ok := s.provider.(KeyRotator); ok {
+		found = append(found, string(CapabilityKeyRotator))
+	}
+	return found
+}
+
+// validate catches the mistakes that would otherwise give a provider that starts and is never called.
+func (s *server) validate() error {
+	_, discovers := s.provider.(ClaimWatcher)
+	switch {
+	case s.info.Name == "":
+		return errors.New("the Info has no Name")
+	case len(s.capabilities()) == 0:
+		return fmt.Errorf("%T implements none of PVLabeler, SpaceReclaimer and KeyRotator: check the signatures, and whether the methods need a pointer", s.provider)
+	case !discovers && len(s.info.Claims.CSIDrivers)+len(s.info.Claims.InTreeSources) == 0:
+		return errors.New("it claims no volumes: set Info.Claims, or implement ClaimWatcher")
+	}
+	return nil
+}
+
+func (s *server) register(grpcServer *grpc.Server) {
+	pb.RegisterProviderServiceServer(grpcServer, s)
+	for _, capability := range s.capabilities() {
+		switch Capability(capability) {
+		case CapabilityPVLabeler:
+			pb.RegisterPVLabelerServiceServer(grpcServer, s)
+		case CapabilitySpaceReclaimer:
+			pb.RegisterSpaceReclaimerServiceServer(grpcServer, s)
+		case CapabilityKeyRotator:
+			pb.RegisterKeyRotatorServiceServer(grpcServer, s)
+		}
+	}
+}
+
+func (s *server) GetInfo(context.Context, *pb.GetInfoRequest) (*pb.GetInfoResponse, error) {
+	_, discovers := s.provider.(ClaimWatcher)
+	return &pb.GetInfoResponse{
+		Name: s.info.Name, Version: s.info.Version, Capabilities: s.capabilities(),
+		NeedsCluster: s.info.NeedsCluster, DiscoversClaims: discovers,
+	}, nil
+}
+
+func (s *server) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.ConfigureResponse, error) {
+	s.configureMu.Lock()
+	defer s.configureMu.Unlock()
+	// Under `debug` the process outlives its managers, and the provider is still configured only once.
+	if s.configured != nil {
+		if !bytes.Equal(s.configured.GetConfigJson(), req.GetConfigJson()) ||
+			(s.info.NeedsCluster && s.configured.GetReadOnly() != req.GetReadOnly()) {
+			return nil, errors.New("already configured in another way: restart the provider")
+		}
+		return &pb.ConfigureResponse{}, nil
+	}
+	if req.GetVerbosity() >= 4 {
+		s.logLevel.Set(slog.LevelDebug)
+	}
+	config := Config{
+		JSON: req.GetConfigJson(), Kubeconfig: req.GetKubeconfig(),
+		ManagerNamespace: req.GetManagerNamespace(), ReadOnly: req.GetReadOnly(),
+	}
+	var err error
+	if configurer, ok := s.provider.(Configurer); ok {
+		err = configurer.Configure(ctx, config)
+	} else {
+		err = config.Decode(&struct{}{})
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.configured = req
+	return &pb.ConfigureResponse{}, nil
+}
+
+func (s *server) WatchClaims(_ *pb.WatchClaimsRequest, stream grpc.ServerStreamingServer[pb.WatchClaimsResponse]) error {
+	var sendMu sync.Mutex
+	update := func(claims map[Capability]Claims, synced bool) {
+		message := &pb.WatchClaimsResponse{Synced: synced}
+		for capability, c := range claims {
+			message.Claims = append(message.Claims,
+				&pb.Claim{Capability: string(capability), CsiDrivers: c.CSIDrivers, InTreeSources: c.InTreeSources})
+		}
+		sendMu.Lock()
+		defer sendMu.Unlock()
+		_ = stream.Send(message) // A failed send also ends the stream's context.
+	}
+	if watcher, ok := s.provider.(ClaimWatcher); ok {
+		update(nil, false)
+		if err := watcher.WatchClaims(stream.Context(), update); err != nil {
+			return err
+		}
+	} else {
+		fixed := map[Capability]Claims{}
+		for _, capability := range s.capabilities() {
+			fixed[Capability(capability)] = s.info.Claims
+		}
+		update(fixed, true)
+	}
+	<-stream.Context().Done()
+	return nil
+}
+
+func (s *server) GetLabelsForVolume(ctx context.Context, req *pb.GetLabelsForVolumeRequest) (*pb.GetLabelsForVolumeResponse, error) {
+	pv, err := decodeVolume(req.GetPersistentVolumeJson())
+	if err != nil {
+		return nil, err
+	}
+	labels, err := s.provider.(PVLabeler).GetLabelsForVolume(ctx, pv)
+	return &pb.GetLabelsForVolumeResponse{Labels: labels}, err
+}
+
+func (s *server) ReclaimSpace(ctx context.Context, req *pb.ReclaimSpaceRequest) (*pb.ReclaimSpaceResponse, error) {
+	op, err := decodeOperation(req.GetOperation())
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.provider.(SpaceReclaimer).ReclaimSpace(ctx, op)
+	return &pb.ReclaimSpaceResponse{BytesFreed: result.BytesFreed, Message: fitMessage(result.Message)}, err
+}
+
+func (s *server) RotateKey(ctx context.Context, req *pb.RotateKeyRequest) (*pb.RotateKeyResponse, error) {
+	op, err := decodeOperation(req.GetOperation())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RotateKeyResponse{}, s.provider.(KeyRotator).RotateKey(ctx, op)
+}
+
+func decodeOperation(op *pb.Operation) (Operation, error) {
+	pv, err := decodeVolume(op.GetPersistentVolumeJson())
+	return Operation{Volume: pv, RequestID: op.GetRequestId(), Attempt: int(op.GetAttempt()), NodeName: op.GetNodeName()}, err
+}
+
+// decodeVolume ignores unknown fields, as the manager may be built on a newer Kubernetes.
+func decodeVolume(data []byte) (*v1.PersistentVolume, error) {
+	pv := &v1.PersistentVolume{}
+	if err := json.Unmarshal(data, pv); err != nil {
+		return nil, Errorf(InvalidVolume, "decoding the PersistentVolume: %w", err)
+	}
+	return pv, nil
+}
+
+// finishCall is deferred in every call. It turns a panic into that call's error, and an error into a gRPC status.
+func finishCall(err *error) {
+	if cause := recover(); cause != nil {
+		slog.Error("A call panicked", "cause", cause, "stack", string(debug.Stack()))
+		*err = fmt.Errorf("the provider panicked: %v", cause)
+	}
+	if *err == nil {
+		return
+	}
+	// A status from the vendor's own backend is not passed on: its NotFound need not mean that the volume is gone.
+	kind := KindOf(*err)
+	code, typed := wire.Codes()[string(kind)]
+	if !typed {
+		code = status.FromContextError(*err).Code()
+	}
+	result := status.New(code, fitMessage((*err).Error()))
+	if code == codes.ResourceExhausted {
+		if detailed, detailErr := result.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(RetryAfter(*err))}); detailErr == nil {
+			result = detailed
+		}
+	}
+	*err = result.Err()
+}
+
+// fitMessage keeps a text within what a gRPC header and a protobuf string can carry.
+func fitMessage(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), 2048)], "")
+}
