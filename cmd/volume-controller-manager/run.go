@@ -1,0 +1,77 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apiserver/pkg/server/healthz"
+	"k8s.io/klog/v2"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/manager"
+)
+
+// run is the manager's life. When ctx ends it stops the controllers, waits for them, releases the Lease, drains the
+// servers, and stops the providers.
+func run(ctx context.Context, o *options) error {
+	if err := o.validateServing(); err != nil {
+		return err
+	}
+	mode := manager.Write
+	if o.dryRun {
+		mode = manager.DryRun
+	}
+	m, c, err := o.start(ctx, mode)
+	if err != nil {
+		return err
+	}
+	defer m.Stop()
+	logger := klog.FromContext(ctx)
+	logger.Info("Starting", "version", version(), "controllers", c.Controllers, "providers", len(c.Providers), "namespace", c.ManagerNamespace, "dryRun", o.dryRun)
+
+	work := m.Run
+	if election := o.Generic.LeaderElection; election.LeaderElect && !o.dryRun {
+		election.ResourceNamespace = cmp.Or(election.ResourceNamespace, c.ManagerNamespace)
+		candidate, err := newCandidate(m.Cluster(), election, m.Run)
+		if err != nil {
+			return err
+		}
+		work = candidate.campaign
+	}
+
+	// Neither a provider, a CRD nor a right is part of readiness: each stalls only what needs it.
+	ready := []healthz.HealthChecker{healthz.PingHealthz, healthz.NewShutdownHealthz(ctx.Done())}
+	hook, err := m.Webhook(ctx, o.SecureServing.BindAddress.String())
+	if err != nil {
+		return err
+	}
+	if hook != nil {
+		ready = append(ready, healthz.NamedCheck("webhook", func(*http.Request) error {
+			if !hook.Ready() {
+				return errors.New("starting")
+			}
+			return nil
+		}))
+	}
+
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
+	served, err := o.serve(serving, ready)
+	if err != nil {
+		return err
+	}
+	parts, working := errgroup.WithContext(ctx)
+	if hook != nil {
+		parts.Go(func() error { return hook.Run(serving) })
+	}
+	parts.Go(func() error {
+		defer stopServing()
+		return work(working)
+	})
+	err = parts.Wait()
+	<-served
+	logger.Info("Stopping the providers")
+	return err
+}

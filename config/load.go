@@ -1,0 +1,124 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxFileBytes is also the limit of a ConfigMap, where the file usually lives.
+const maxFileBytes = 1 << 20
+
+// The decoder names Go types, and quotes values, which may be secrets.
+var (
+	unknownField = regexp.MustCompile(`field (.*) not found in type config\.(\w+)`)
+	wrongType    = regexp.MustCompile("(?s)cannot unmarshal !!(\\w+)(?: `.*`)? into (.*)")
+)
+
+// Load reads a YAML or JSON file over the defaults. An unknown or repeated key is an error that names it and its line.
+// Call [Configuration.Validate] once flags have been laid over the result.
+func Load(path string) (*Configuration, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration file: %w", err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration file: %w", err)
+	}
+	c, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("configuration file %s: %w", path, err)
+	}
+	return c, nil
+}
+
+func parse(data []byte) (*Configuration, error) {
+	if len(data) > maxFileBytes {
+		return nil, errors.New("it is larger than the limit of 1 MiB")
+	}
+	c := Default()
+	c.APIVersion, c.Kind = "", ""
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder.KnownFields(true)
+	// Templates leave empty documents before and after the one that counts. Decoding one makes the pointer nil.
+	documents := 0
+	for {
+		target := c
+		err := decoder.Decode(&target)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if target != nil {
+			documents++
+		}
+		if documents > 1 {
+			return nil, errors.New("it holds more than one YAML document")
+		}
+		if err != nil {
+			return nil, errors.Join(c.checkVersionIfSet(), reword(err))
+		}
+	}
+	if documents == 0 {
+		return nil, fmt.Errorf("it is empty, and must have apiVersion: %s and kind: %s", APIVersion, Kind)
+	}
+	return c, c.checkVersion()
+}
+
+// checkVersionIfSet gives the likelier cause when a file of another kind or version fails to decode.
+func (c *Configuration) checkVersionIfSet() error {
+	if c.APIVersion == "" || c.Kind == "" {
+		return nil
+	}
+	return c.checkVersion()
+}
+
+func (c *Configuration) checkVersion() error {
+	if c.APIVersion != APIVersion {
+		return fmt.Errorf("apiVersion is %q, and must be %s", c.APIVersion, APIVersion)
+	}
+	if c.Kind != Kind {
+		return fmt.Errorf("kind is %q, and must be %s", c.Kind, Kind)
+	}
+	return nil
+}
+
+func reword(err error) error {
+	typeErr, ok := errors.AsType[*yaml.TypeError](err)
+	if !ok {
+		return err
+	}
+	sections := strings.NewReplacer(
+		"in Configuration", "at the top level", "in Provider", "in an entry of providers", "in PVLabel", "in pvLabel",
+		"in Webhook", "in webhook", "in Schedule", "in schedule", "in Job", "in job", "in GC", "in gc")
+	var problems []string
+	for _, problem := range typeErr.Errors {
+		problem = sections.Replace(unknownField.ReplaceAllString(problem, `unknown key "$1" in $2`))
+		if match := wrongType.FindStringSubmatch(problem); match != nil {
+			problem = strings.Replace(problem, match[0], "the value must be "+describeType(match[2]), 1)
+		}
+		problems = append(problems, problem)
+	}
+	return errors.New(strings.Join(problems, "; "))
+}
+
+func describeType(goType string) string {
+	switch {
+	case strings.HasPrefix(goType, "[]"):
+		return "a list, such as [a, b]"
+	case goType == "int":
+		return "a whole number"
+	case goType == "time.Duration":
+		return "a duration, such as 90s or 2h"
+	case goType == "string" || goType == "config.NodeAffinity":
+		return "text"
+	}
+	return "a mapping of keys to values"
+}

@@ -1,0 +1,66 @@
+// Package metrics declares the controllers' metrics. It knows no controller.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// Metrics outlive the controllers, which are made anew for each term as leader.
+type Metrics struct {
+	Objects         *prometheus.GaugeVec
+	Writes          *prometheus.CounterVec
+	Warnings        *prometheus.CounterVec
+	MissingRights   *prometheus.GaugeVec
+	Admissions      *prometheus.CounterVec
+	AdmissionTime   prometheus.Histogram
+	Jobs            *prometheus.CounterVec
+	JobsInFlight    *prometheus.GaugeVec
+	ReclaimedBytes  prometheus.Counter
+	OverdueSince    *prometheus.GaugeVec
+	GCDeletions     *prometheus.CounterVec
+	GCTypes         *prometheus.GaugeVec
+	GCPartialScopes *prometheus.GaugeVec
+}
+
+// New registers the metrics, unless registerer is nil.
+func New(registerer prometheus.Registerer) *Metrics {
+	const prefix = "volume_manager_"
+	with := promauto.With(registerer)
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return with.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + name, Help: help}, labels)
+	}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
+	}
+	return &Metrics{
+		Objects: gauge("objects",
+			"Objects by the state that their controller last found them in. Only the leader reports it.", "controller", "operation", "state"),
+		Writes: counter("writes_total",
+			"Writes to the API server. The result is ok, conflict or error.", "controller", "verb", "result"),
+		Warnings: counter("warnings_total",
+			"Warning Events, by reason.", "controller", "reason"),
+		MissingRights: gauge("missing_right",
+			"Above 0 while the API server refuses the manager this verb on this resource.", "verb", "group", "resource"),
+		Admissions: counter("webhook_requests_total",
+			"Requests to the webhook. The result is patched, unchanged, failed (admitted unchanged, with a warning) or bad_request.", "result"),
+		AdmissionTime: with.NewHistogram(prometheus.HistogramOpts{
+			Name: prefix + "webhook_duration_seconds", Help: "How long the webhook took to answer.", Buckets: prometheus.ExponentialBuckets(0.005, 2, 11),
+		}),
+		Jobs: counter("jobs_total",
+			"Jobs that ended. The result is Succeeded or Failed.", "operation", "result"),
+		JobsInFlight: gauge("jobs_in_flight",
+			"Reclaims and rotations that are under way.", "provider"),
+		ReclaimedBytes: with.NewCounter(prometheus.CounterOpts{
+			Name: prefix + "reclaimed_bytes_total", Help: "Space freed, where the storage system gives figures.",
+		}),
+		OverdueSince: gauge("overdue_since_timestamp_seconds",
+			"When the oldest run that has not succeeded was due. A CronJob has a series only while it is overdue.", "operation", "namespace", "cronjob", "persistentvolumeclaim"),
+		GCDeletions: counter("gc_deletions_total",
+			"Stale children that the collector deleted.", "group", "kind"),
+		GCTypes: gauge("gc_collectable_types",
+			"Types that the latest review lets the collector list and delete.", "scope"),
+		GCPartialScopes: gauge("gc_partial",
+			"1 while the collector sees only part of a scope: an incomplete review, a broken API group or a refused type.", "scope"),
+	}
+}

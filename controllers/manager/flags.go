@@ -1,0 +1,120 @@
+package manager
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/config"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/pvlabel"
+)
+
+// Flags are the command-line side of the configuration file.
+type Flags struct {
+	// Sets holds the flags, grouped for --help.
+	Sets cliflag.NamedFlagSets
+
+	file      string
+	providers []string
+	config    *config.Configuration
+}
+
+// NewFlags returns the flags with their defaults.
+func NewFlags() *Flags { return flagsOver(config.Default()) }
+
+func flagsOver(c *config.Configuration) *Flags {
+	f := &Flags{config: c}
+	fs := f.Sets.FlagSet("manager")
+	fs.StringVar(&f.file, "config", "", "The configuration file. A flag that is set wins over it.")
+	fs.StringSliceVar(&c.Controllers, "controllers", c.Controllers,
+		"The controllers to run: '*' for all, 'NAME' for one, '-NAME' to leave one out. They are "+strings.Join(Names(), ", ")+".")
+	fs.StringSliceVar(&f.providers, "providers", nil, "The providers to start, such as aws,gce. Provider NAME is the binary volume-provider-NAME.")
+	fs.StringVar(&c.PluginDir, "plugin-dir", c.PluginDir, "The folder of the providers' binaries. The default is the manager's own.")
+	fs.StringVar(&c.ManagerNamespace, "manager-namespace", c.ManagerNamespace,
+		"Where the manager's Lease, ConfigMap and Secret live. The default is $POD_NAMESPACE, else kube-system.")
+
+	fs = f.Sets.FlagSet("pv-label")
+	fs.StringVar(&c.PVLabel.Selector, "pv-selector", c.PVLabel.Selector, "Label only the PersistentVolumes that match this label selector.")
+	fs.StringSliceVar(&c.PVLabel.StorageClasses, "pv-storage-classes", c.PVLabel.StorageClasses, "Label only the PersistentVolumes of these StorageClasses.")
+	fs.StringVar((*string)(&c.PVLabel.NodeAffinity), "pv-node-affinity", string(c.PVLabel.NodeAffinity),
+		"Which PersistentVolumes get node affinity, which can never be removed: always, unbound (those with no claimRef) or never.")
+
+	fs = f.Sets.FlagSet("webhook")
+	fs.IntVar(&c.Webhook.Port, "webhook-port", c.Webhook.Port, "The port of the admission webhook, at the path /mutate-persistentvolume. 0 is off.")
+	fs.StringVar(&c.Webhook.CertDir, "webhook-cert-dir", c.Webhook.CertDir,
+		"A folder with tls.crt and tls.key, reloaded on change. Without it, the manager makes and renews its own certificates.")
+	fs.StringVar(&c.Webhook.Name, "webhook-name", c.Webhook.Name,
+		"The MutatingWebhookConfiguration whose caBundle the manager keeps. Its certificates are in the Secret NAME-webhook.")
+	return f
+}
+
+// Load returns the valid configuration that the parsed flags, the environment and the file make, in that order of rank.
+func (f *Flags) Load() (*config.Configuration, error) {
+	c := config.Default()
+	if f.file != "" {
+		var err error
+		if c, err = config.Load(f.file); err != nil {
+			return nil, err
+		}
+	}
+
+	// The flags that were set are set again, on flags that point into the file's configuration.
+	over := flagsOver(c)
+	var problems []error
+	for name, set := range f.Sets.FlagSets {
+		set.VisitAll(func(flag *pflag.Flag) {
+			if flag.Changed {
+				problems = append(problems, copyValue(flag.Value, over.Sets.FlagSet(name).Lookup(flag.Name).Value))
+			}
+		})
+	}
+	if f.Sets.FlagSet("manager").Changed("providers") {
+		c.Providers = selectProviders(c.Providers, over.providers)
+	}
+	c.ManagerNamespace = cmp.Or(c.ManagerNamespace, os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)
+
+	problems = append(problems, c.Validate(), checkControllers(c.Controllers))
+	if c.Webhook.Port != 0 && !enabled(c.Controllers, pvlabel.Name) {
+		problems = append(problems, fmt.Errorf("--webhook-port: the webhook belongs to the %s controller, which --controllers leaves out", pvlabel.Name))
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func copyValue(from, to pflag.Value) error {
+	list, ok := from.(pflag.SliceValue)
+	if !ok {
+		return to.Set(from.String())
+	}
+	items := slices.Clone(list.GetSlice())
+	for i := range items {
+		items[i] = strings.TrimSpace(items[i])
+	}
+	return to.(pflag.SliceValue).Replace(items)
+}
+
+// selectProviders returns the named providers, with their settings from the file where it has them.
+func selectProviders(inFile []config.Provider, names []string) []config.Provider {
+	var selected []config.Provider
+	for _, name := range names {
+		before := len(selected)
+		for _, provider := range inFile {
+			if provider.Name == name {
+				selected = append(selected, provider)
+			}
+		}
+		if len(selected) == before {
+			selected = append(selected, config.Provider{Name: name})
+		}
+	}
+	return selected
+}

@@ -1,0 +1,87 @@
+package pvlabel
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// affinityFor returns one term over the affinity keys among labels, or nil if there is none: an empty term would match
+// no node, for ever.
+func (r rules) affinityFor(l *location, labels map[string]string) *v1.VolumeNodeAffinity {
+	var term v1.NodeSelectorTerm
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if r.isAffinityKey(key) {
+			term.MatchExpressions = append(term.MatchExpressions, v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpIn, Values: l.values[key]})
+		}
+	}
+	if len(term.MatchExpressions) == 0 {
+		return nil
+	}
+	return &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{term}}}
+}
+
+// rulesOut reports whether no term of an affinity admits any of the disk's zones.
+func rulesOut(affinity *v1.VolumeNodeAffinity, l *location) bool {
+	if affinity == nil || affinity.Required == nil {
+		return false
+	}
+	return !slices.ContainsFunc(affinity.Required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool {
+		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+			return false
+		}
+		if l.zones == nil {
+			return admits(term, l, "")
+		}
+		return slices.ContainsFunc(l.zones, func(zone string) bool { return admits(term, l, zone) })
+	})
+}
+
+// admits reports whether a node in one zone of the disk could meet a term. Keys that the answer says nothing about
+// are taken to be met.
+func admits(term v1.NodeSelectorTerm, l *location, zone string) bool {
+	for _, requirement := range term.MatchExpressions {
+		possible := l.valuesFor(requirement.Key)
+		if possible == nil {
+			continue
+		}
+		if isZoneKey(requirement.Key) && slices.Equal(possible, l.zones) {
+			possible = []string{zone}
+		}
+		met := slices.ContainsFunc(possible, func(value string) bool {
+			switch requirement.Operator {
+			case v1.NodeSelectorOpIn:
+				return slices.Contains(requirement.Values, value)
+			case v1.NodeSelectorOpNotIn:
+				return !slices.Contains(requirement.Values, value)
+			case v1.NodeSelectorOpDoesNotExist:
+				return l.values[requirement.Key] == nil
+			}
+			return true
+		})
+		if !met {
+			return false
+		}
+	}
+	return true
+}
+
+func describeAffinity(affinity *v1.VolumeNodeAffinity) string {
+	if affinity == nil || affinity.Required == nil {
+		return "none"
+	}
+	var terms []string
+	for _, term := range affinity.Required.NodeSelectorTerms {
+		var all []string
+		for _, requirement := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+			all = append(all, requirement.Key+" "+strings.ToLower(string(requirement.Operator))+" ["+strings.Join(requirement.Values, " ")+"]")
+		}
+		if len(all) == 0 {
+			all = []string{"an empty term"}
+		}
+		terms = append(terms, strings.Join(all, " and "))
+	}
+	return strings.Join(terms, ", or ")
+}

@@ -1,0 +1,188 @@
+package pvlabel
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	cloudvolume "k8s.io/cloud-provider/volume"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/config"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+const (
+	skipAnnotation = "volume-manager.io/skip"
+	// correctedAnnotation holds, as a JSON object, each label that we corrected with the value that it had.
+	correctedAnnotation = "volume-manager.io/corrected-labels"
+
+	stateLabelled  = "labelled"
+	statePending   = "pending"
+	stateMismatch  = "mismatch"
+	stateUnmatched = "unmatched"
+	stateNotFound  = "not_found"
+	stateInvalid   = "invalid"
+	stateFailed    = "lookup_failed"
+	stateSkipped   = "skipped"
+)
+
+func volumeKind() controller.Kind {
+	return controller.CoreKind("PersistentVolume", "persistentvolumes")
+}
+
+// rules are the operator's settings.
+type rules struct {
+	config.PVLabel
+	selector labels.Selector
+}
+
+// view is all that a decision rests on.
+type view struct {
+	pv *v1.PersistentVolume
+	// provider is who serves the volume: "" for nobody, and also while that is not known.
+	provider string
+	// skipped says why no provider was asked. Otherwise there is a location or an err.
+	skipped  string
+	location *location
+	err      error
+	// patient holds back the warning about an err that may pass by itself.
+	patient     bool
+	cluster     *clusterTopology
+	attachments []attachment
+}
+
+func (r rules) isAffinityKey(key string) bool {
+	return (isTopologyKey(key) && !isRegionKey(key)) || slices.Contains(r.AffinityKeys, key)
+}
+
+// whySkipped returns why a volume gets no call and no write, or "".
+func (r rules) whySkipped(pv *v1.PersistentVolume) string {
+	_, optedOut := pv.Annotations[skipAnnotation]
+	class, annotated := pv.Annotations[v1.BetaStorageClassAnnotation]
+	if !annotated {
+		class = pv.Spec.StorageClassName
+	}
+	switch {
+	case optedOut:
+		return "it has the annotation " + skipAnnotation
+	case pv.DeletionTimestamp != nil:
+		return "it is being deleted"
+	case isPlaceholder(pv):
+		return "it is still being provisioned"
+	case !r.selector.Matches(labels.Set(pv.Labels)):
+		return "it does not match --pv-selector=" + r.Selector
+	case len(r.StorageClasses) > 0 && !slices.Contains(r.StorageClasses, class):
+		return fmt.Sprintf("its StorageClass %q is not in --pv-storage-classes", class)
+	}
+	return ""
+}
+
+func isPlaceholder(pv *v1.PersistentVolume) bool {
+	const name = cloudvolume.ProvisionedVolumeName
+	s := &pv.Spec
+	return (s.CSI != nil && s.CSI.VolumeHandle == name) ||
+		(s.AWSElasticBlockStore != nil && s.AWSElasticBlockStore.VolumeID == name) ||
+		(s.GCEPersistentDisk != nil && s.GCEPersistentDisk.PDName == name) ||
+		(s.AzureDisk != nil && s.AzureDisk.DiskName == name) ||
+		(s.Cinder != nil && s.Cinder.VolumeID == name) ||
+		(s.VsphereVolume != nil && s.VsphereVolume.VolumePath == name)
+}
+
+// zoneLabelIsFrozen is true where CSI migration builds the volume's handle from its zone label, and the handle may be
+// in use. A new handle makes a second VolumeAttachment, and then a detach under the running pod.
+func zoneLabelIsFrozen(v view) bool {
+	return v.pv.Spec.GCEPersistentDisk != nil && (v.pv.Spec.ClaimRef != nil || len(v.attachments) > 0)
+}
+
+func lacksTopology(pv *v1.PersistentVolume) bool {
+	return pv.Spec.NodeAffinity == nil || pv.Labels[v1.LabelTopologyZone] == ""
+}
+
+// decide is the pure function behind the controller, the webhook, `plan` and `explain`.
+func (r rules) decide(v view) decision.Decision {
+	d := decision.Decision{Controller: Name, Object: volumeKind().Ref(v.pv), State: stateSkipped}
+	describe(&d, v)
+	switch {
+	case v.skipped != "":
+	case v.err != nil:
+		explainFailure(&d, v)
+	case len(v.location.labels) == 0:
+	case rulesOut(v.pv.Spec.NodeAffinity, v.location):
+		d.State = stateMismatch
+		d.Findings = append(d.Findings, decision.Finding{
+			Type: decision.Warning, Reason: "TopologyMismatch",
+			Message: fmt.Sprintf("The disk has %s, which the volume's node affinity (%s) rules out, so no pod can use it",
+				describeLabels(v.location.labels), describeAffinity(v.pv.Spec.NodeAffinity)),
+			Remedy: "Affinity cannot be changed, so the PersistentVolume must be re-created: set its persistentVolumeReclaimPolicy to Retain, " +
+				"save it and its claim, delete both, and create them again without nodeAffinity, zone labels and the claimRef's uid.",
+		})
+	default:
+		r.reconcile(&d, v)
+	}
+	return d
+}
+
+func describe(d *decision.Decision, v view) {
+	d.Tell("Source", "%s", pluginsdk.SourceOf(v.pv))
+	switch {
+	case v.provider != "":
+		d.Tell("Served by", "provider %s", v.provider)
+	case v.err != nil:
+		d.Tell("Served by", "not known yet")
+	default:
+		d.Tell("Served by", "no provider")
+	}
+	switch {
+	case v.skipped != "":
+		d.Tell("Cloud says", "not asked, as %s", v.skipped)
+	case v.err != nil:
+		d.Tell("Cloud says", "%v", v.err)
+	case len(v.location.labels) == 0:
+		d.Tell("Cloud says", "that the volume has no topology")
+	default:
+		d.Tell("Cloud says", "%s", describeLabels(v.location.labels))
+	}
+	set := maps.Clone(v.pv.Labels)
+	maps.DeleteFunc(set, func(key, _ string) bool {
+		return !isTopologyKey(standardKey(key)) && (v.location == nil || v.location.labels[key] == "")
+	})
+	d.Tell("Labels", "%s", describeLabels(set))
+	d.Tell("Node affinity", "%s", describeAffinity(v.pv.Spec.NodeAffinity))
+	for _, a := range v.attachments {
+		if a.attached {
+			d.Tell("Attached to", "%s", a.node)
+		}
+	}
+}
+
+func explainFailure(d *decision.Decision, v view) {
+	finding := decision.Finding{Type: decision.Warning, Cause: v.err.Error()}
+	switch pluginsdk.KindOf(v.err) {
+	case pluginsdk.Unsupported:
+		return
+	case pluginsdk.NotFound:
+		d.State, finding.Reason, finding.Message = stateNotFound, "VolumeNotFound", "The cloud has no such disk"
+		finding.Remedy = "Check the volume's ID, and the provider's regions or project. A new disk can be invisible at first, so it is looked for again."
+	case pluginsdk.InvalidVolume:
+		d.State, finding.Reason, finding.Message = stateInvalid, "InvalidVolume", "The volume does not name exactly one disk"
+		finding.Remedy = "Mend its zone label if that is the cause, or re-create the PersistentVolume with the right ID. It is not tried again until it changes."
+	case pluginsdk.PermissionDenied:
+		d.State, d.Incomplete, finding.Reason, finding.Message = stateFailed, true, "LookupFailed", "The cloud refused the lookup"
+		finding.Remedy = "Check the provider's credentials and their rights. The lookup is tried again."
+	default:
+		d.State, d.Incomplete, finding.Reason, finding.Message = stateFailed, true, "LookupFailed", "The disk could not be looked up"
+		finding.Remedy = "If this lasts, check the provider's lines in the manager's log, and its way to the cloud. The lookup is tried again."
+		if v.patient {
+			finding.Type = decision.Note
+		}
+	}
+	// An outage must not put an Event on each of thousands of volumes that have their topology already.
+	if d.Incomplete && !lacksTopology(v.pv) {
+		finding.Type = decision.Note
+	}
+	d.Findings = append(d.Findings, finding)
+}

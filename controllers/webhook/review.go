@@ -1,0 +1,140 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/apply"
+)
+
+const (
+	deadline = 3 * time.Second
+	// The API server itself takes no object over 3 MiB.
+	maxBodyBytes = 3<<20 + 512<<10
+)
+
+func (s *Server) review(w http.ResponseWriter, r *http.Request) {
+	start := time.Now()
+	review, status, err := readReview(w, r)
+	if err != nil {
+		s.env.Metrics.Admissions.WithLabelValues("bad_request").Inc()
+		http.Error(w, err.Error(), status)
+		return
+	}
+	ctx, cancel := context.WithDeadline(r.Context(), start.Add(deadline))
+	defer cancel()
+	response := &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
+	result, err := s.admit(ctx, review.Request, response)
+	if err != nil {
+		result = "failed"
+		response.Warnings = []string{warning("the volume is admitted unchanged, and the controller will catch up: " + err.Error())}
+	}
+	s.env.Metrics.Admissions.WithLabelValues(result).Inc()
+	s.env.Metrics.AdmissionTime.Observe(time.Since(start).Seconds())
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response})
+}
+
+func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionReview, int, error) {
+	tooLarge := errors.New("the body is larger than the limit of 3.5 MiB")
+	if r.ContentLength > maxBodyBytes {
+		return nil, http.StatusRequestEntityTooLarge, tooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, http.StatusRequestEntityTooLarge, tooLarge
+	}
+	review := &admissionv1.AdmissionReview{}
+	if err == nil {
+		err = json.Unmarshal(body, review)
+	}
+	if err != nil {
+		return nil, http.StatusBadRequest, fmt.Errorf("the body is no AdmissionReview: %w", err)
+	}
+	if review.GroupVersionKind() != admissionv1.SchemeGroupVersion.WithKind("AdmissionReview") || review.Request == nil || review.Request.UID == "" {
+		return nil, http.StatusBadRequest, errors.New("the body is no AdmissionReview of admission.k8s.io/v1 with a request")
+	}
+	return review, http.StatusOK, nil
+}
+
+// admit fills in the response's patch and warnings, and returns the result for the metric.
+func (s *Server) admit(ctx context.Context, request *admissionv1.AdmissionRequest, response *admissionv1.AdmissionResponse) (string, error) {
+	if request.Operation != admissionv1.Create || request.Kind != (metav1.GroupVersionKind{Version: "v1", Kind: "PersistentVolume"}) {
+		return "unchanged", nil
+	}
+	pv, document := &v1.PersistentVolume{}, map[string]any{}
+	if err := errors.Join(json.Unmarshal(request.Object.Raw, pv), json.Unmarshal(request.Object.Raw, &document)); err != nil {
+		return "", fmt.Errorf("decoding the PersistentVolume: %w", err)
+	}
+	d, err := s.admitter.Admit(ctx, pv)
+	if err != nil {
+		return "", err
+	}
+	if d.Incomplete {
+		return "", errors.New(d.Findings[0].Problem())
+	}
+	var operations []patchOperation
+	for _, change := range d.Changes {
+		if s.env.DryRun {
+			_, _ = apply.Logger{}.Apply(ctx, change)
+		} else {
+			operations = append(operations, jsonPatch("", document, change.Patch)...)
+		}
+	}
+	for _, finding := range d.Findings {
+		if finding.Type != decision.Normal || len(operations) > 0 {
+			response.Warnings = append(response.Warnings, warning(finding.Reason+": "+finding.Problem()))
+		}
+	}
+	if len(operations) == 0 {
+		return "unchanged", nil
+	}
+	if response.Patch, err = json.Marshal(operations); err != nil {
+		return "", err
+	}
+	response.PatchType = ptr.To(admissionv1.PatchTypeJSONPatch)
+	klog.FromContext(ctx).V(2).Info("Admitted with topology", "volume", pv.Name, "change", d.Changes[0].Summary)
+	return "patched", nil
+}
+
+// warning makes one line, as the API server drops a warning with a control character.
+func warning(text string) string {
+	return fmt.Sprintf("%s: %.500s", apply.FieldManager, strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }), " "))
+}
+
+type patchOperation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}
+
+// jsonPatch restates a merge patch that removes nothing as a JSON patch, the only kind that admission takes.
+func jsonPatch(parent string, document, merge map[string]any) []patchOperation {
+	var operations []patchOperation
+	for _, key := range slices.Sorted(maps.Keys(merge)) {
+		pointer := parent + "/" + strings.ReplaceAll(strings.ReplaceAll(key, "~", "~0"), "/", "~1")
+		existing, exists := document[key].(map[string]any)
+		if nested, ok := merge[key].(map[string]any); ok && exists {
+			operations = append(operations, jsonPatch(pointer, existing, nested)...)
+		} else {
+			operations = append(operations, patchOperation{Op: "add", Path: pointer, Value: merge[key]})
+		}
+	}
+	return operations
+}
