@@ -1,0 +1,82 @@
+package harness
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Request is one entry of the API server's audit log.
+type Request struct {
+	Verb string
+	URI  string `json:"requestURI"`
+	User struct{ Username string }
+	Ref  struct {
+		APIGroup, Resource, Subresource, Namespace, Name string
+	} `json:"objectRef"`
+	Status struct{ Code int } `json:"responseStatus"`
+	At     time.Time          `json:"stageTimestamp"`
+	Stage  string
+}
+
+func (r Request) String() string { return fmt.Sprintf("%s %s: %d", r.Verb, r.URI, r.Status.Code) }
+
+// Requests is a part of the audit log.
+type Requests []Request
+
+// Mark returns the present end of the audit log.
+func (c *Cluster) Mark() int64 { return Must(os.Stat(c.auditPath))(c.T).Size() }
+
+// Requests returns an account's requests since a mark, refused ones too. A watch counts when it starts.
+func (c *Cluster) Requests(account string, mark int64) Requests {
+	c.T.Helper()
+	file := Must(os.Open(c.auditPath))(c.T)
+	defer file.Close()
+	Must(file.Seek(mark, 0))(c.T)
+	var requests Requests
+	for lines := bufio.NewReader(file); ; {
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			return requests
+		}
+		var r Request
+		if json.Unmarshal(line, &r) != nil {
+			continue // The mark fell inside this line.
+		}
+		watchEnds := r.Verb == "watch" && r.Stage != "ResponseStarted" && r.Status.Code < 400
+		if r.User.Username == userName(account) && !watchEnds {
+			requests = append(requests, r)
+		}
+	}
+}
+
+// Where returns those that meet a condition.
+func (rs Requests) Where(keep func(Request) bool) Requests {
+	return slices.DeleteFunc(slices.Clone(rs), func(r Request) bool { return !keep(r) })
+}
+
+// Writes returns the attempts to store something. A review is a question, though it is sent as a create.
+func (rs Requests) Writes() Requests {
+	return rs.Where(func(r Request) bool {
+		return !slices.Contains([]string{"get", "list", "watch"}, r.Verb) && !strings.HasSuffix(r.Ref.Resource, "reviews")
+	})
+}
+
+// To returns those for the given resources.
+func (rs Requests) To(resources ...string) Requests {
+	return rs.Where(func(r Request) bool { return slices.Contains(resources, r.Ref.Resource) })
+}
+
+// Except returns those for other resources than the given ones.
+func (rs Requests) Except(resources ...string) Requests {
+	return rs.Where(func(r Request) bool { return !slices.Contains(resources, r.Ref.Resource) })
+}
+
+// Forbidden returns those that got a 403.
+func (rs Requests) Forbidden() Requests {
+	return rs.Where(func(r Request) bool { return r.Status.Code == 403 })
+}

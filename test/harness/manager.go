@@ -1,0 +1,185 @@
+package harness
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
+)
+
+// The simulated clouds' defaults.
+const (
+	AWSRegion  = "us-west-2"
+	GCEProject = "shop-beta"
+	GCERegion  = "europe-west1"
+	EBSDriver  = "ebs.csi.aws.com"
+	PDDriver   = "pd.csi.storage.gke.io"
+)
+
+// Clouds are the two simulators.
+type Clouds struct {
+	EC2 *sim.EC2
+	GCE *sim.GCE
+}
+
+// StartClouds starts both.
+func StartClouds(t T) *Clouds {
+	return &Clouds{EC2: sim.NewEC2(t), GCE: sim.NewGCE(t, GCEProject, GCERegion+"-b")}
+}
+
+// Env gives both SDKs dummy credentials, and keeps them from the user's own and from any real metadata service.
+func (c *Clouds) Env() []string {
+	return []string{
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_ACCESS_KEY_ID=simulated", "AWS_SECRET_ACCESS_KEY=not-a-real-secret", "AWS_SESSION_TOKEN=",
+		"AWS_PROFILE=", "AWS_REGION=", "AWS_DEFAULT_REGION=", "AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+		"GCE_METADATA_HOST=" + c.GCE.Host(), "GOOGLE_APPLICATION_CREDENTIALS=", "HOME=/nonexistent", "CLOUDSDK_CONFIG=/nonexistent",
+	}
+}
+
+// ConfigHeader starts a configuration file.
+const ConfigHeader = "apiVersion: config.volume-manager.io/v1alpha1\nkind: VolumeControllerManagerConfiguration\n"
+
+// Config is a configuration file with both providers, last, so that more can be appended.
+func (c *Clouds) Config() string {
+	return ConfigHeader + fmt.Sprintf(`providers:
+- name: aws
+  config: {regions: [%s], endpoint: %q}
+- name: gce
+  config: {project: %s, region: %s, endpoint: %q}
+`, AWSRegion, c.EC2.URL, GCEProject, GCERegion, c.GCE.URL)
+}
+
+// EBSVolumeID returns the nth volume ID.
+func EBSVolumeID(n int) string { return fmt.Sprintf("vol-%017x", n) }
+
+// PDHandle returns the CSI handle of a zonal disk.
+func PDHandle(zone, name string) string {
+	return "projects/" + GCEProject + "/zones/" + zone + "/disks/" + name
+}
+
+// World is a cluster and the clouds, with a way to run the manager between them.
+type World struct {
+	*Cluster
+	*Clouds
+	// ConfigFile is the content of the --config of each manager that starts from now on.
+	ConfigFile string
+	// Environment is added to theirs.
+	Environment []string
+	// ManagerBinary, if set, stands in for the one in bin/.
+	ManagerBinary string
+}
+
+// StartWorld starts a cluster and the clouds. The flags are kube-apiserver's.
+func StartWorld(t T, flags ...string) *World {
+	t.Helper()
+	w := &World{Cluster: StartCluster(t, flags...), Clouds: StartClouds(t)}
+	w.ConfigFile, w.Environment = w.Clouds.Config(), append(w.Env(), "POD_NAMESPACE="+ManagerNamespace, "KUBECONFIG=")
+	return w
+}
+
+func (w *World) command(args []string) (string, []string) {
+	w.T.Helper()
+	binary := Binary(w.T, "volume-controller-manager")
+	args = append([]string{"--config=" + WriteFile(w.T, "config.yaml", w.ConfigFile)}, args...)
+	if !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") }) {
+		args = append(args, "--kubeconfig="+w.ManagerKubeconfig())
+	}
+	if w.ManagerBinary != "" {
+		return w.ManagerBinary, append(args, "--plugin-dir="+Path(w.T, "bin"))
+	}
+	return binary, args
+}
+
+// Run runs a command of the manager, such as plan, to its end.
+func (w *World) Run(args ...string) Result {
+	w.T.Helper()
+	binary, args := w.command(args)
+	return Run(w.T, w.Environment, binary, args...)
+}
+
+// Manager is a running manager.
+type Manager struct {
+	*Process
+	cluster *Cluster
+	url     string
+}
+
+// StartManager starts one, and waits until it is ready.
+func (w *World) StartManager(args ...string) *Manager {
+	w.T.Helper()
+	port := FreePort()
+	binary, args := w.command(append(slices.Clone(args), "--bind-address=127.0.0.1", fmt.Sprint("--secure-port=", port)))
+	m := &Manager{Process: StartProcess(w.T, w.Environment, binary, args...), cluster: w.Cluster, url: fmt.Sprintf("https://127.0.0.1:%d", port)}
+	m.Eventually(func() error {
+		status, body := m.Get("/readyz", "")
+		return Want(status == http.StatusOK, "the manager is not ready: %d %s", status, body)
+	})
+	return m
+}
+
+// InsecureClient takes any certificate, as the manager's own is made in memory.
+func InsecureClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+}
+
+// Get asks the manager's HTTPS endpoint. The status is 0 if there is no answer.
+func (m *Manager) Get(path, token string) (status int, body string) {
+	request := Must(http.NewRequestWithContext(m.t.Context(), http.MethodGet, m.url+path, nil))(m.t)
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := InsecureClient().Do(request)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer response.Body.Close()
+	content, _ := io.ReadAll(response.Body)
+	return response.StatusCode, string(content)
+}
+
+// Metric returns the sum of a metric's series that have all the labels, each written as name="value".
+func (m *Manager) Metric(name string, labels ...string) (sum float64) {
+	m.t.Helper()
+	var body string
+	m.Eventually(func() error {
+		var status int
+		status, body = m.Get("/metrics", m.cluster.Config.BearerToken)
+		return Want(status == http.StatusOK, "/metrics: %d %s", status, body)
+	})
+	for line := range strings.Lines(body) {
+		if (strings.HasPrefix(line, name+"{") || strings.HasPrefix(line, name+" ")) &&
+			!slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(line, label) }) {
+			sum += Must(strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64))(m.t)
+		}
+	}
+	return sum
+}
+
+// WaitForMetric waits until Metric has a value.
+func (m *Manager) WaitForMetric(want int, name string, labels ...string) {
+	m.t.Helper()
+	m.Eventually(func() error {
+		got := m.Metric(name, labels...)
+		return Want(got == float64(want), "%s%v is %v, want %d", name, labels, got, want)
+	})
+}
+
+// WaitForState waits until a controller has found n objects in a state.
+func (m *Manager) WaitForState(controller, state string, n int) {
+	m.t.Helper()
+	m.WaitForMetric(n, "volume_manager_objects", `controller="`+controller+`"`, `state="`+state+`"`)
+}
+
+// Shutdown sends SIGTERM, and ends the test unless the exit status is 0.
+func (m *Manager) Shutdown() {
+	m.t.Helper()
+	if status := m.Stop(); status != 0 {
+		m.t.Fatalf("exit status %d after SIGTERM", status)
+	}
+}

@@ -1,0 +1,215 @@
+package harness
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/client-go/dynamic"
+)
+
+// Ref names an object: its apiVersion, kind, and NAME or NAMESPACE/NAME.
+type Ref struct{ APIVersion, Kind, Key string }
+
+func (c *Cluster) client(ref Ref) (client dynamic.ResourceInterface, name string) {
+	resource, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind))
+	namespace, name, namespaced := strings.Cut(ref.Key, "/")
+	if !namespaced {
+		return c.Dynamic.Resource(resource), ref.Key
+	}
+	return c.Dynamic.Resource(resource).Namespace(namespace), name
+}
+
+// RefOf names an object.
+func RefOf(obj *unstructured.Unstructured) Ref {
+	return Ref{obj.GetAPIVersion(), obj.GetKind(), strings.TrimPrefix(obj.GetNamespace()+"/"+obj.GetName(), "/")}
+}
+
+// Decode reads YAML or JSON documents.
+func Decode(t T, manifest string) []*unstructured.Unstructured {
+	t.Helper()
+	var objects []*unstructured.Unstructured
+	for decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(manifest), 4096); ; {
+		var raw json.RawMessage
+		err := decoder.Decode(&raw)
+		if errors.Is(err, io.EOF) {
+			return objects
+		}
+		Check(t, err)
+		if len(raw) > 0 && string(raw) != "null" {
+			obj := &unstructured.Unstructured{}
+			Check(t, obj.UnmarshalJSON(raw))
+			objects = append(objects, obj)
+		}
+	}
+}
+
+// Apply applies manifests on the server, and returns the last object as it is stored.
+func (c *Cluster) Apply(format string, args ...any) (last *unstructured.Unstructured) {
+	c.T.Helper()
+	if len(args) > 0 {
+		format = fmt.Sprintf(format, args...)
+	}
+	for _, obj := range Decode(c.T, format) {
+		client, name := c.client(RefOf(obj))
+		last = Must(client.Apply(c.T.Context(), name, obj, metav1.ApplyOptions{FieldManager: "test", Force: true}))(c.T)
+		if obj.GetKind() == "CustomResourceDefinition" {
+			Eventually(c.T, func() error {
+				status := fmt.Sprint(c.Get(RefOf(obj)).Object["status"])
+				return Want(strings.Contains(status, "status:True type:Established"), "%s is not established", name)
+			})
+		}
+	}
+	return last
+}
+
+// ApplyObjects applies typed objects that have their TypeMeta.
+func (c *Cluster) ApplyObjects(objects ...any) {
+	c.T.Helper()
+	for _, obj := range objects {
+		c.Apply("%s", Must(json.Marshal(obj))(c.T))
+	}
+}
+
+// Get returns an object, or nil if there is none.
+func (c *Cluster) Get(ref Ref) *unstructured.Unstructured {
+	c.T.Helper()
+	client, name := c.client(ref)
+	obj, err := client.Get(c.T.Context(), name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return Must(obj, err)(c.T)
+}
+
+// List returns all objects of a kind.
+func (c *Cluster) List(apiVersion, kind string) []unstructured.Unstructured {
+	c.T.Helper()
+	client, _ := c.client(Ref{APIVersion: apiVersion, Kind: kind})
+	return Must(client.List(c.T.Context(), metav1.ListOptions{}))(c.T).Items
+}
+
+// Patch sends a merge patch.
+func (c *Cluster) Patch(ref Ref, patch string, subresource ...string) {
+	c.T.Helper()
+	client, name := c.client(ref)
+	Must(client.Patch(c.T.Context(), name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: "test"}, subresource...))(c.T)
+}
+
+// Annotate sets an annotation, or with nil removes it.
+func (c *Cluster) Annotate(ref Ref, key string, value any) {
+	c.T.Helper()
+	c.Patch(ref, fmt.Sprintf(`{"metadata":{"annotations":{%q:%s}}}`, key, Must(json.Marshal(value))(c.T)))
+}
+
+// Delete deletes an object.
+func (c *Cluster) Delete(ref Ref) {
+	c.T.Helper()
+	client, name := c.client(ref)
+	Check(c.T, client.Delete(c.T.Context(), name, metav1.DeleteOptions{}))
+}
+
+// Events returns the Events of the objects of a name.
+func (c *Cluster) Events(name string) []v1.Event {
+	c.T.Helper()
+	selector := fields.OneTermEqualSelector("involvedObject.name", name).String()
+	return Must(c.Kube.CoreV1().Events("").List(c.T.Context(), metav1.ListOptions{FieldSelector: selector}))(c.T).Items
+}
+
+// WaitForEvent returns an object's Event with a reason, whose message holds all the texts.
+func (c *Cluster) WaitForEvent(name, reason string, texts ...string) (found v1.Event) {
+	c.T.Helper()
+	Eventually(c.T, func() error {
+		var seen []string
+		for _, found = range c.Events(name) {
+			if found.Reason == reason && !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(found.Message, text) }) {
+				return nil
+			}
+			seen = append(seen, found.Reason+": "+found.Message)
+		}
+		return fmt.Errorf("%s has no Event %s with %q, but %q", name, reason, texts, seen)
+	})
+	return found
+}
+
+// Parallel runs do for each number below n, many at a time.
+func Parallel(t T, n int, do func(i int) error) {
+	t.Helper()
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i := range n {
+		group.Go(func() error { return do(i) })
+	}
+	Check(t, group.Wait())
+}
+
+// CSI returns a volume's source.
+func CSI(driver, handle string) v1.PersistentVolumeSource {
+	return v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: handle}}
+}
+
+// NewVolume returns a valid PersistentVolume.
+func NewVolume(name string, source v1.PersistentVolumeSource) *v1.PersistentVolume {
+	return &v1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: v1.PersistentVolumeSpec{
+			PersistentVolumeSource: source,
+			AccessModes:            []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},
+			Capacity:               v1.ResourceList{v1.ResourceStorage: resource.MustParse("10Gi")},
+		},
+	}
+}
+
+// CreateVolume returns the volume as it is stored.
+func (c *Cluster) CreateVolume(pv *v1.PersistentVolume) *v1.PersistentVolume {
+	c.T.Helper()
+	return Must(c.Kube.CoreV1().PersistentVolumes().Create(c.T.Context(), pv, metav1.CreateOptions{}))(c.T)
+}
+
+// Volume returns a PersistentVolume.
+func (c *Cluster) Volume(name string) *v1.PersistentVolume {
+	c.T.Helper()
+	return Must(c.Kube.CoreV1().PersistentVolumes().Get(c.T.Context(), name, metav1.GetOptions{}))(c.T)
+}
+
+// WaitForZone waits for a volume's zone label.
+func (c *Cluster) WaitForZone(name, zone string) {
+	c.T.Helper()
+	Eventually(c.T, func() error {
+		got := c.Volume(name).Labels[v1.LabelTopologyZone]
+		return Want(got == zone, "volume %s has the zone %q, want %q", name, got, zone)
+	})
+}
+
+// CreateNode creates a Node that is ready for pods.
+func (c *Cluster) CreateNode(name string, labels map[string]string) {
+	c.T.Helper()
+	room := v1.ResourceList{v1.ResourceCPU: resource.MustParse("8"), v1.ResourceMemory: resource.MustParse("32Gi"), v1.ResourcePods: resource.MustParse("100")}
+	Must(c.Kube.CoreV1().Nodes().Create(c.T.Context(), &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
+		Status:     v1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+	}, metav1.CreateOptions{}))(c.T)
+}
+
+// Attach creates a volume's VolumeAttachment, and returns its name.
+func (c *Cluster) Attach(volume, node string, attached bool) Ref {
+	c.T.Helper()
+	ref := RefOf(c.Apply(`{"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": "%[1]s-on-%[2]s"},
+		"spec": {"attacher": "test", "nodeName": %[2]q, "source": {"persistentVolumeName": %[1]q}}}`, volume, node))
+	c.Patch(ref, fmt.Sprintf(`{"status": {"attached": %t}}`, attached), "status")
+	return ref
+}

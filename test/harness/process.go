@@ -1,0 +1,130 @@
+package harness
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Process is a child that is killed at the end of the test. If that failed, the end of its output is logged.
+type Process struct {
+	t       T
+	cmd     *exec.Cmd
+	logPath string
+	exited  chan struct{}
+}
+
+// StartProcess starts a program. env is added to this process's environment.
+func StartProcess(t T, env []string, path string, args ...string) *Process {
+	t.Helper()
+	p := &Process{t: t, cmd: exec.Command(path, args...), logPath: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
+	log := Must(os.Create(p.logPath))(t)
+	defer log.Close()
+	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = append(os.Environ(), env...), log, log, childAttributes()
+	Check(t, p.cmd.Start())
+	go func() {
+		_ = p.cmd.Wait()
+		close(p.exited)
+	}()
+	t.Cleanup(func() {
+		p.Kill()
+		if name := filepath.Base(path); t.Failed() && !strings.HasPrefix(name, "kube-") && name != "etcd" {
+			t.Logf("%s ended with:\n%s", name, p.tail())
+		}
+	})
+	return p
+}
+
+// PID returns the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Log returns all that it has printed.
+func (p *Process) Log() string { return string(Must(os.ReadFile(p.logPath))(p.t)) }
+
+func (p *Process) tail() string {
+	log := p.Log()
+	return log[max(0, len(log)-6000):]
+}
+
+// WaitForLog waits until it has printed a text.
+func (p *Process) WaitForLog(text string) {
+	p.t.Helper()
+	p.Eventually(func() error { return Want(strings.Contains(p.Log(), text), "the log lacks %q", text) })
+}
+
+// Eventually is the package's Eventually, but gives up at once if the process exits.
+func (p *Process) Eventually(check func() error) {
+	p.t.Helper()
+	Eventually(p.t, func() error {
+		exited := p.Exited()
+		err := check()
+		if err != nil && exited {
+			p.t.Fatalf("%v; %s exited (%s):\n%s", err, p.cmd.Path, p.cmd.ProcessState, p.tail())
+		}
+		return err
+	})
+}
+
+// Exited reports whether it has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Kill sends SIGKILL, and waits.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill()
+	<-p.exited
+}
+
+// Stop sends SIGTERM, and returns the exit status.
+func (p *Process) Stop() int {
+	p.t.Helper()
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	return p.Wait()
+}
+
+// Wait returns the exit status.
+func (p *Process) Wait() int {
+	p.t.Helper()
+	select {
+	case <-p.exited:
+	case <-time.After(patience):
+		p.t.Fatalf("%s does not exit", p.cmd.Path)
+	}
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// Result is the outcome of a command that ran to its end.
+type Result struct {
+	Stdout, Stderr string
+	Status         int
+}
+
+// Run runs a command to its end.
+func Run(t T, env []string, path string, args ...string) Result {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), path, args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env...), &stdout, &stderr
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		t.Fatalf("%v", err)
+	}
+	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// OK ends the test unless the command succeeded, and returns its stdout.
+func (r Result) OK(t T) string {
+	t.Helper()
+	if r.Status != 0 {
+		t.Fatalf("exit status %d:\n%.3000s\n%.3000s", r.Status, r.Stdout, r.Stderr)
+	}
+	return r.Stdout
+}

@@ -1,0 +1,75 @@
+// Package test checks the project as a whole.
+package test
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
+)
+
+const module = "github.com/volumecontrollermanager/volume-controller-manager/"
+
+func TestFoldersImportOnlyWhatTheDesignAllows(t *testing.T) {
+	const awsSDK, googleSDK = `^github\.com/aws/`, `^(cloud\.google\.com/|google\.golang\.org/api)`
+	// Packages of this module are written with a leading slash.
+	rules := []struct{ packages, except, mustNotLink, but string }{
+		{`^/`, `^/(providers/aws|cmd/volume-provider-aws)`, awsSDK, ""},
+		{`^/`, `^/(providers/gce|cmd/volume-provider-gce)`, googleSDK, ""},
+		{`^/`, "", `^/test/|^sigs\.k8s\.io/controller-runtime`, ""},
+		{`^/config`, "", `^/`, ""},
+		{`^/plugin-sdk`, "", `^/`, `^/plugin-sdk`},
+		{`^/plugin-sdk`, "", `^k8s\.io/(client-go|apiserver|cloud-provider)`, ""},
+		{`^/providers/`, "", `^/`, `^/plugin-sdk($|/batch|/internal)|^/providers/\w+/internal`},
+		{`^/(controllers|cmd/volume-controller-manager)`, "", `^/providers`, ""},
+		{`^/controllers`, `^/controllers/(manager|ccm)$`, `^/plugin-sdk/host`, ""},
+	}
+	matches := func(pattern, name string) bool { return pattern != "" && regexp.MustCompile(pattern).MatchString(name) }
+	listing := h.Run(t, nil, "go", "list", "-C", h.Path(t), "-f", `{{.ImportPath}} {{join .Deps " "}}`,
+		"./cmd/...", "./config/...", "./controllers/...", "./plugin-sdk/...", "./providers/...").OK(t)
+	linked := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(listing, module, "/")) {
+		names := strings.Fields(line)
+		linked[names[0]] = names[1:]
+	}
+	for _, rule := range rules {
+		forbidden := regexp.MustCompile(rule.mustNotLink)
+		for name, deps := range linked {
+			if !matches(rule.packages, name) || matches(rule.except, name) {
+				continue
+			}
+			if i := slices.IndexFunc(deps, func(dep string) bool { return forbidden.MatchString(dep) && !matches(rule.but, dep) }); i >= 0 {
+				t.Errorf("%s links %s", name, deps[i])
+			}
+		}
+	}
+	for name, sdk := range map[string]string{"/cmd/volume-provider-aws": awsSDK, "/cmd/volume-provider-gce": googleSDK} {
+		if !slices.ContainsFunc(linked[name], regexp.MustCompile(sdk).MatchString) {
+			t.Errorf("%s does not find the SDK in %s, so it proves nothing", sdk, name)
+		}
+	}
+}
+
+// A module at two versions is compiled twice, with everything that imports it.
+func TestTheControlPlaneSharesTheProductsVersions(t *testing.T) {
+	required := func(dir string) map[string]string {
+		versions := map[string]string{}
+		for _, match := range regexp.MustCompile(`(?m)^\t(\S+) (v\S+)`).FindAllStringSubmatch(h.Run(t, nil, "go", "mod", "edit", "-C", dir, "-print").OK(t), -1) {
+			versions[match[1]] = match[2]
+		}
+		return versions
+	}
+	product, shared := required(h.Path(t)), 0
+	for name, version := range required(h.Path(t, "test", "controlplane")) {
+		if own, ok := product[name]; ok && version != "v0.0.0" {
+			if shared++; own != version {
+				t.Errorf("%s is %s in the product, and %s in test/controlplane", name, own, version)
+			}
+		}
+	}
+	if shared == 0 {
+		t.Error("found no module in common")
+	}
+}
