@@ -41,6 +41,8 @@ lint: ## Run go vet, golangci-lint, buf and shellcheck (.ci/run installs them)
 
 generate: ## Write the generated files anew (needs buf)
 	buf generate
+	$(TOOL) controller-gen object paths=./controllers/apis
+	$(TOOL) controller-gen crd paths=./controllers/apis/internal/crds output:crd:dir=deploy/crds
 
 check-generated: generate ## Fail if a generated file, go.mod or go.sum is stale
 	go mod tidy -diff

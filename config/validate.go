@@ -53,6 +53,7 @@ func (c *Configuration) Validate() error {
 	for _, scope := range c.GC.Namespaces {
 		p.unless(scope == "*" || isLabel(scope), "gc.namespaces (--gc-namespaces): %q is neither a namespace name nor *", scope)
 	}
+	p.unless(len(c.GC.Namespaces) < 2 || !slices.Contains(c.GC.Namespaces, "*"), "gc.namespaces (--gc-namespaces): * is the whole cluster, and must stand alone")
 	p.unless(c.GC.DeletesPerSecond > 0, "gc.deletesPerSecond: %d is less than 1", c.GC.DeletesPerSecond)
 	return errors.Join(p...)
 }

@@ -41,9 +41,11 @@ func run(ctx context.Context, o *options) error {
 		work = candidate.campaign
 	}
 
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServing()
 	// Neither a provider, a CRD nor a right is part of readiness: each stalls only what needs it.
 	ready := []healthz.HealthChecker{healthz.PingHealthz, healthz.NewShutdownHealthz(ctx.Done())}
-	hook, err := m.Webhook(ctx, o.SecureServing.BindAddress.String())
+	hook, err := m.Webhook(serving, o.SecureServing.BindAddress.String())
 	if err != nil {
 		return err
 	}
@@ -56,8 +58,6 @@ func run(ctx context.Context, o *options) error {
 		}))
 	}
 
-	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopServing()
 	served, err := o.serve(serving, ready)
 	if err != nil {
 		return err

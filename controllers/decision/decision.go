@@ -105,7 +105,7 @@ const (
 	Warning FindingType = "Warning"
 	// Normal is an Event that tells of the decision's changes, raised once one is made.
 	Normal FindingType = "Normal"
-	// Note shows in `plan` and `explain` only.
+	// Note shows in `plan`, `explain` and --dry-run only.
 	Note FindingType = "Note"
 )
 

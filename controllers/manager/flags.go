@@ -13,6 +13,8 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/config"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/collector"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/pvlabel"
 )
 
@@ -52,6 +54,17 @@ func flagsOver(c *config.Configuration) *Flags {
 		"A folder with tls.crt and tls.key, reloaded on change. Without it, the manager makes and renews its own certificates.")
 	fs.StringVar(&c.Webhook.Name, "webhook-name", c.Webhook.Name,
 		"The MutatingWebhookConfiguration whose caBundle the manager keeps. Its certificates are in the Secret NAME-webhook.")
+
+	fs = f.Sets.FlagSet("schedule")
+	fs.StringVar(&c.Schedule.ConfigMap, "schedule-configmap", c.Schedule.ConfigMap,
+		"NAMESPACE/NAME of the ConfigMap with schedule-precedence and the other settings of csi-addons. The default is csi-addons-config in the manager's namespace.")
+	fs.DurationVar(&c.Schedule.MinInterval, "min-schedule-interval", c.Schedule.MinInterval, "A schedule that fires more often is invalid.")
+	fs.StringVar(&c.LabelsExclusionPattern, "labels-exclusion-pattern", c.LabelsExclusionPattern,
+		"A label whose whole key matches this is not passed from a claim to its CronJobs and Jobs. Empty excludes nothing. Also $LABELS_EXCLUSION_PATTERN, then $STRIMZI_LABELS_EXCLUSION_PATTERN.")
+
+	fs = f.Sets.FlagSet("gc")
+	fs.StringSliceVar(&c.GC.Namespaces, "gc-namespaces", c.GC.Namespaces, "The namespaces to collect in, or '*' for the whole cluster. The default is the manager's.")
+	fs.StringSliceVar(&c.GC.AllowKinds, "gc-allow-kinds", c.GC.AllowKinds, "Guarded kinds that may be collected all the same, such as Secret,StatefulSet.")
 	return f
 }
 
@@ -62,6 +75,11 @@ func (f *Flags) Load() (*config.Configuration, error) {
 		var err error
 		if c, err = config.Load(f.file); err != nil {
 			return nil, err
+		}
+	}
+	for _, name := range []string{"STRIMZI_LABELS_EXCLUSION_PATTERN", "LABELS_EXCLUSION_PATTERN"} {
+		if pattern, set := os.LookupEnv(name); set {
+			c.LabelsExclusionPattern = pattern
 		}
 	}
 
@@ -80,7 +98,9 @@ func (f *Flags) Load() (*config.Configuration, error) {
 	}
 	c.ManagerNamespace = cmp.Or(c.ManagerNamespace, os.Getenv("POD_NAMESPACE"), metav1.NamespaceSystem)
 
-	problems = append(problems, c.Validate(), checkControllers(c.Controllers))
+	_, patternErr := labelfilter.New(c.LabelsExclusionPattern)
+	_, kindsErr := collector.Allow(c.GC.AllowKinds)
+	problems = append(problems, c.Validate(), checkControllers(c.Controllers), patternErr, kindsErr)
 	if c.Webhook.Port != 0 && !enabled(c.Controllers, pvlabel.Name) {
 		problems = append(problems, fmt.Errorf("--webhook-port: the webhook belongs to the %s controller, which --controllers leaves out", pvlabel.Name))
 	}

@@ -18,9 +18,13 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/config"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/apply"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/collector"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/metrics"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/rights"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/job"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/pvlabel"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/webhook"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
@@ -56,13 +60,18 @@ type Manager struct {
 	env        *controller.Env
 	host       *host.Host
 	labeler    pluginsdk.PVLabeler
-	stopCaches context.CancelFunc
+	operations operation.Providers
+	settings   settings.Memory
+	reviews    collector.Reviews
 }
 
 // Start launches the providers. ctx bounds only the start: call [Manager.Stop] to end them.
 func Start(ctx context.Context, options Options) (*Manager, error) {
 	c := options.Config
-	env := &controller.Env{Config: c, Metrics: metrics.New(options.Metrics), Clock: clock.RealClock{}, DryRun: options.Mode != Write, Applier: apply.Logger{}}
+	env := &controller.Env{
+		Config: c, Metrics: metrics.New(options.Metrics), Clock: clock.RealClock{}, Applier: apply.Logger{},
+		DryRun: options.Mode != Write, Inspect: options.Mode == Inspect,
+	}
 
 	env.Cluster = rest.CopyConfig(options.Cluster)
 	env.Cluster.ContentType, env.Cluster.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
@@ -71,12 +80,12 @@ func Start(ctx context.Context, options Options) (*Manager, error) {
 		env.Cluster.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(env.Cluster.QPS, max(env.Cluster.Burst, 1))
 	}
 	env.Cluster.Wrap(rights.NewTracker(klog.FromContext(ctx), env.Metrics.MissingRights).Wrap)
-	client, err := rest.HTTPClientFor(env.Cluster)
-	if err != nil {
+	var err error
+	if env.HTTPClient, err = rest.HTTPClientFor(env.Cluster); err != nil {
 		return nil, fmt.Errorf("making a client for the API server: %w", err)
 	}
 	if options.Mode == Write {
-		if env.Applier, err = apply.NewWriter(env.Cluster, client); err != nil {
+		if env.Applier, err = apply.NewWriter(env.Cluster, env.HTTPClient); err != nil {
 			return nil, err
 		}
 	}
@@ -85,32 +94,36 @@ func Start(ctx context.Context, options Options) (*Manager, error) {
 	if m.host, err = startProviders(ctx, options); err != nil {
 		return nil, err
 	}
-	env.Routes, m.labeler = m.host, m.host
+	env.Routes, m.labeler, m.operations = m.host, m.host, m.host
 	if len(c.Providers) == 0 && options.Labeler != nil {
 		env.Routes, m.labeler = inProcess{}, options.Labeler
 	}
 
-	var lifetime context.Context
-	lifetime, m.stopCaches = context.WithCancel(context.WithoutCancel(ctx))
-	env.Caches, err = caches.NewSet(lifetime, env.Cluster, client, caches.Options{
-		Snapshot:     options.Mode == Inspect,
-		WholeVolumes: enabled(c.Controllers, pvlabel.Name),
-	})
-	if err == nil {
-		_, err = m.controllers() // A bad setting must stop a standby replica too.
-	}
-	if err != nil {
+	if _, err := m.controllers(ctx); err != nil { // A bad setting must stop a standby replica too.
 		m.Stop()
 		return nil, err
 	}
 	return m, nil
 }
 
-// Stop ends the caches and the providers. Call it after [Manager.Run] has returned.
-func (m *Manager) Stop() {
-	m.stopCaches()
-	m.host.Stop()
+// withCaches gives each term as leader caches of its own. Those of an earlier term could be from before another leader's
+// writes, with nothing to show it.
+func (m *Manager) withCaches(ctx context.Context) (*controller.Env, error) {
+	env := *m.env
+	var err error
+	env.Caches, err = caches.NewSet(ctx, env.Cluster, env.HTTPClient, caches.Options{
+		Snapshot:     env.Inspect,
+		WholeVolumes: enabled(env.Config.Controllers, pvlabel.Name) || m.runsJobs(),
+	})
+	return &env, err
 }
+
+func (m *Manager) runsJobs() bool {
+	return enabled(m.env.Config.Controllers, job.Name) && len(m.env.Config.Providers) > 0
+}
+
+// Stop ends the providers. Call it after [Manager.Run] has returned.
+func (m *Manager) Stop() { m.host.Stop() }
 
 // Cluster returns a way to the API server on which a missing right is reported as the controllers' are.
 func (m *Manager) Cluster() *rest.Config { return rest.CopyConfig(m.env.Cluster) }
@@ -118,7 +131,7 @@ func (m *Manager) Cluster() *rest.Config { return rest.CopyConfig(m.env.Cluster)
 // Run runs the enabled controllers until ctx ends, and returns once they have stopped writing. It may be called again,
 // for each term as leader.
 func (m *Manager) Run(ctx context.Context) error {
-	all, err := m.controllers()
+	all, err := m.controllers(ctx)
 	if err != nil {
 		return err
 	}
@@ -137,14 +150,19 @@ func (m *Manager) Run(ctx context.Context) error {
 	return nil
 }
 
-// Webhook returns the admission webhook, listening and ready to run, or nil if it is switched off.
+// Webhook returns the admission webhook, listening and ready to run, or nil if it is switched off. Its caches
+// last until ctx ends.
 func (m *Manager) Webhook(ctx context.Context, bindAddress string) (*webhook.Server, error) {
 	if m.env.Config.Webhook.Port == 0 {
 		return nil, nil
 	}
-	admitter, err := pvlabel.New(m.env, m.labeler)
+	env, err := m.withCaches(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return webhook.New(ctx, m.env, bindAddress, admitter)
+	admitter, err := pvlabel.New(env, m.labeler)
+	if err != nil {
+		return nil, err
+	}
+	return webhook.New(ctx, env, bindAddress, admitter)
 }

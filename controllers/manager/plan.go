@@ -26,7 +26,9 @@ const (
 // object, with the number of all.
 func (m *Manager) Plan(ctx context.Context, progress func(total int)) (*decision.Plan, error) {
 	plan := &decision.Plan{Notes: []string{}, Errors: []string{}, Decisions: []decision.Decision{}}
-	all, err := m.controllers()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	all, err := m.controllers(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +59,7 @@ func (m *Manager) Plan(ctx context.Context, progress func(total int)) (*decision
 				add(plan, d)
 			}
 		}
-		addNotes(plan, c)
+		addNotes(ctx, plan, c)
 	}
 	return plan, ctx.Err()
 }
@@ -65,7 +67,9 @@ func (m *Manager) Plan(ctx context.Context, progress func(total int)) (*decision
 // Explain returns every decision that bears on one object, whether it changes anything or not. kind is
 // PersistentVolume or PersistentVolumeClaim, and key is NAME or NAMESPACE/NAME.
 func (m *Manager) Explain(ctx context.Context, kind, key string) (*decision.Plan, error) {
-	all, err := m.controllers()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	all, err := m.controllers(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +87,7 @@ func (m *Manager) Explain(ctx context.Context, kind, key string) (*decision.Plan
 			plan.Summary.Checked++
 			add(plan, c.Plan(ctx, related))
 		}
-		addNotes(plan, c)
+		addNotes(ctx, plan, c)
 	}
 	switch {
 	case len(plan.Decisions) > 0:
@@ -127,9 +131,9 @@ func (m *Manager) sync(ctx context.Context, all []namedController, plan *decisio
 	return ready
 }
 
-func addNotes(plan *decision.Plan, c namedController) {
+func addNotes(ctx context.Context, plan *decision.Plan, c namedController) {
 	if noter, ok := c.Controller.(controller.Noter); ok {
-		for _, note := range noter.Notes() {
+		for _, note := range noter.Notes(ctx) {
 			if !slices.Contains(plan.Notes, note) {
 				plan.Notes = append(plan.Notes, note)
 			}

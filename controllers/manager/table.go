@@ -1,37 +1,73 @@
 package manager
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/controller-manager/app"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/cronjob"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/collector"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/job"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/pvlabel"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/schedule"
 )
 
-// entry makes a controller: one, or one for each operation, so that a missing CRD stalls only its own.
+type maker func(*controller.Env) ([]controller.Controller, error)
+
 type entry struct {
 	name string
-	make func(m *Manager) ([]controller.Controller, error)
+	make maker
 }
 
 // table has every controller, in the order that `plan` and `explain` print them.
-func table() []entry {
+func (m *Manager) table() []entry {
+	turns := sync.OnceValue(func() *job.Turns { return job.NewTurns(m.env.Config.Job) })
 	return []entry{
-		{pvlabel.Name, func(m *Manager) ([]controller.Controller, error) { return one(pvlabel.New(m.env, m.labeler)) }},
+		{pvlabel.Name, once(func(env *controller.Env) (controller.Controller, error) { return pvlabel.New(env, m.labeler) })},
+		{schedule.Name, perOperation(func(env *controller.Env, op operation.Operation) (controller.Controller, error) {
+			return schedule.New(env, op, &m.settings, m.runsJobs())
+		})},
+		{cronjob.Name, perOperation(func(env *controller.Env, op operation.Operation) (controller.Controller, error) {
+			return cronjob.New(env, op, &m.settings)
+		})},
+		{job.Name, perOperation(func(env *controller.Env, op operation.Operation) (controller.Controller, error) {
+			return job.New(env, op, &m.settings, m.operations, turns()), nil
+		})},
+		{collector.Name, once(func(env *controller.Env) (controller.Controller, error) { return collector.New(env, &m.reviews) })},
 	}
 }
 
-func one[C controller.Controller](c C, err error) ([]controller.Controller, error) {
-	return []controller.Controller{c}, err
+func once(build func(*controller.Env) (controller.Controller, error)) maker {
+	return func(env *controller.Env) ([]controller.Controller, error) {
+		c, err := build(env)
+		return []controller.Controller{c}, err
+	}
+}
+
+// perOperation makes a controller for each operation, so that a missing CRD stalls only its own.
+func perOperation(build func(*controller.Env, operation.Operation) (controller.Controller, error)) maker {
+	return func(env *controller.Env) (all []controller.Controller, err error) {
+		for _, op := range operation.All() {
+			c, err := build(env, op)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, c)
+		}
+		return all, nil
+	}
 }
 
 // Names returns the names that --controllers takes.
 func Names() []string {
 	var names []string
-	for _, e := range table() {
+	for _, e := range new(Manager).table() {
 		names = append(names, e.name)
 	}
 	return names
@@ -53,14 +89,18 @@ type namedController struct {
 	controller.Controller
 }
 
-// controllers makes the enabled controllers anew.
-func (m *Manager) controllers() ([]namedController, error) {
+// controllers makes the enabled controllers anew, on caches that last until ctx ends.
+func (m *Manager) controllers(ctx context.Context) ([]namedController, error) {
+	env, err := m.withCaches(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var all []namedController
-	for _, e := range table() {
+	for _, e := range m.table() {
 		if !enabled(m.env.Config.Controllers, e.name) {
 			continue
 		}
-		made, err := e.make(m)
+		made, err := e.make(env)
 		if err != nil {
 			return nil, fmt.Errorf("controller %s: %w", e.name, err)
 		}

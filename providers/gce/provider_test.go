@@ -144,3 +144,37 @@ func FuzzDiskRef(f *testing.F) {
 		}
 	})
 }
+
+func TestKeyRotation(t *testing.T) {
+	p, cloud := start(t)
+	cloud.Add(h.GCEProject, sim.Disk{Name: "zonal", Zones: []string{"europe-west1-b"}, KMSKey: "key"}, sim.Disk{Name: "regional", Zones: []string{"europe-west1-b", "europe-west1-c"}, KMSKey: "key"})
+	rotate := func(text, job string, attempt int) error {
+		return p.RotateKey(t.Context(), pluginsdk.Operation{Volume: volume(text), RequestID: job, Attempt: attempt})
+	}
+	expectRotations := func(name string, want int) {
+		t.Helper()
+		if got := cloud.Rotations(h.GCEProject, name); got != want {
+			t.Errorf("%s was rotated %d times, want %d", name, got, want)
+		}
+	}
+	h.Check(t, rotate("projects/shop-beta/regions/europe-west1/disks/regional", "first", 0))
+	expectRotations("regional", 1)
+
+	t.Log("a retry after a lost answer rotates nothing again")
+	h.Check(t, rotate("zonal", "second", 0))
+	h.Check(t, rotate("zonal", "second", 1))
+	expectRotations("zonal", 1)
+
+	t.Log("an operation that ends with an error is a failure, and its retry is a new one")
+	cloud.FailOperations(1)
+	if err := rotate("zonal", "third", 0); !strings.Contains(fmt.Sprint(err), "KMS_KEY_DISABLED") {
+		t.Errorf("got %v", err)
+	}
+	expectRotations("zonal", 1)
+	h.Check(t, rotate("zonal", "third", 1))
+	expectRotations("zonal", 2)
+
+	if err := rotate("solo", "fourth", 0); pluginsdk.KindOf(err) != pluginsdk.Unsupported {
+		t.Errorf("a disk without a customer key gave %v", err)
+	}
+}

@@ -19,9 +19,9 @@ const (
 )
 
 // start gives a test its own cluster. Any 403 for the manager's own account fails the test.
-func start(t *testing.T, apiServerFlags ...string) *h.World {
+func start(t *testing.T) *h.World {
 	t.Parallel()
-	w := h.StartWorld(t, apiServerFlags...)
+	w := h.StartWorld(t)
 	t.Cleanup(func() { wantNone(t, "forbidden requests", w.Requests(h.ManagerAccount, 0).Forbidden()) })
 	return w
 }

@@ -190,7 +190,8 @@ func TestWebhookDecidesAsTheControllerAndNeverRefuses(t *testing.T) {
 		request.Header.Set("Expect", "100-continue")
 		client := h.InsecureClient()
 		client.Transport.(*http.Transport).ExpectContinueTimeout = time.Minute
-		response := h.Must(client.Do(request))(t)
+		response, err := client.Do(request)
+		h.Check(t, err)
 		_ = response.Body.Close()
 		if response.StatusCode != want {
 			t.Errorf("%.40q: status %d, want %d", body, response.StatusCode, want)

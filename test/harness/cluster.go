@@ -73,6 +73,7 @@ func StartCluster(t T, flags ...string) *Cluster {
 		"--etcd-servers=" + etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", fmt.Sprint("--secure-port=", port),
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24",
 		"--tls-cert-file=" + file("tls.crt", serving.cert), "--tls-private-key-file=" + file("tls.key", serving.key),
+		"--client-ca-file=" + file("ca.crt", serving.cert), "--requestheader-client-ca-file=" + file("ca.crt", serving.cert), "--requestheader-allowed-names=front-proxy",
 		"--token-auth-file=" + file("tokens.csv", []byte(token+",admin,admin,system:masters\n")),
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=" + signingKey, "--service-account-signing-key-file=" + signingKey,

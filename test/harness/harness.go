@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -159,4 +160,12 @@ func FreePort() int {
 			return port
 		}
 	}
+}
+
+// Build compiles a program of the project that is not shipped, such as an example, and returns its path.
+func Build(t T, pkg string, flags ...string) string {
+	t.Helper()
+	binary := filepath.Join(t.TempDir(), filepath.Base(pkg))
+	Run(t, nil, "go", slices.Concat([]string{"build", "-C", Path(t), "-o", binary}, flags, []string{pkg})...).OK(t)
+	return binary
 }

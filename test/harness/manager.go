@@ -75,10 +75,10 @@ type World struct {
 	ManagerBinary string
 }
 
-// StartWorld starts a cluster and the clouds. The flags are kube-apiserver's.
-func StartWorld(t T, flags ...string) *World {
+// StartWorld starts a cluster and the clouds.
+func StartWorld(t T) *World {
 	t.Helper()
-	w := &World{Cluster: StartCluster(t, flags...), Clouds: StartClouds(t)}
+	w := &World{Cluster: StartCluster(t), Clouds: StartClouds(t)}
 	w.ConfigFile, w.Environment = w.Clouds.Config(), append(w.Env(), "POD_NAMESPACE="+ManagerNamespace, "KUBECONFIG=")
 	return w
 }

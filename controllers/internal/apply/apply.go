@@ -166,6 +166,10 @@ func (Logger) Apply(ctx context.Context, change decision.Change) (string, error)
 
 // Raise implements Applier.
 func (Logger) Raise(ctx context.Context, on decision.Object, finding decision.Finding, _ bool) error {
-	klog.FromContext(ctx).Info("Dry run: would raise an Event", "object", on.String(), "type", finding.Type, "reason", finding.Reason, "message", finding.String())
+	message := "Dry run: would raise an Event"
+	if finding.Type == decision.Note {
+		message = "Dry run: note"
+	}
+	klog.FromContext(ctx).Info(message, "object", on.String(), "type", finding.Type, "reason", finding.Reason, "message", finding.String())
 	return nil
 }

@@ -18,19 +18,29 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 )
 
-// Raise implements Applier. The Event's name comes from the finding, so that neither a restart nor a new leader
+// Raise implements Applier. A Warning's name comes from the finding, so that neither a restart nor a new leader
 // repeats it. client-go's recorder cannot do that, and drops Events in a burst.
 func (w *Writer) Raise(ctx context.Context, on decision.Object, finding decision.Finding, recurred bool) error {
 	klog.FromContext(ctx).Info("Event", "object", on.String(), "type", finding.Type, "reason", finding.Reason, "message", finding.String())
 	events := w.events.Events(cmp.Or(on.Namespace, metav1.NamespaceDefault))
-	name, now := eventName(on, finding), metav1.Now()
+	now := metav1.Now()
+	// A Normal Event tells of a change that was just made, so each is new.
+	name := eventName(on, now.UnixNano())
+	var existing *v1.Event
+	if finding.Type == decision.Warning {
+		name = eventName(on, finding.Reason, finding.Message)
+		if found, err := events.Get(ctx, name, metav1.GetOptions{}); err == nil {
+			existing = found
+		}
+	}
 
-	existing, err := events.Get(ctx, name, metav1.GetOptions{})
+	var err error
 	switch {
-	case err == nil && recurred:
+	// Controllers that share a cause, as they share the settings, raise it at the same moment.
+	case existing != nil && recurred && now.Sub(existing.LastTimestamp.Time) > 2*time.Second:
 		patch := fmt.Appendf(nil, `{"count":%d,"lastTimestamp":%q}`, existing.Count+1, now.UTC().Format(time.RFC3339))
 		_, err = events.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: FieldManager})
-	case err != nil:
+	case existing == nil:
 		_, err = events.Create(ctx, &v1.Event{
 			ObjectMeta:          metav1.ObjectMeta{Name: name},
 			InvolvedObject:      v1.ObjectReference{APIVersion: on.APIVersion, Kind: on.Kind, Namespace: on.Namespace, Name: on.Name, UID: on.UID},
@@ -50,8 +60,8 @@ func (w *Writer) Raise(ctx context.Context, on decision.Object, finding decision
 	return nil
 }
 
-func eventName(on decision.Object, finding decision.Finding) string {
-	sum := sha256.Sum256(fmt.Append(nil, on, on.UID, finding.Reason, finding.Message))
+func eventName(on decision.Object, identity ...any) string {
+	sum := sha256.Sum256(fmt.Append(nil, on, on.UID, identity))
 	name := fmt.Sprintf("%s.%x", on.Name, sum[:8])
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return fmt.Sprintf("%s.%x", strings.ToLower(on.Kind), sum[:8])

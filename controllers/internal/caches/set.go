@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 )
 
@@ -31,13 +32,14 @@ type cacheID struct {
 	name     string
 }
 
-// Set is the caches of one process.
+// Set is the caches of one term as leader, of the webhook, or of one plan.
 type Set struct {
 	// ctx is the caches' lifetime, which is longer than that of whoever starts one.
 	ctx      context.Context
 	options  Options
 	kube     kubernetes.Interface
 	metadata metadata.Interface
+	addons   rest.Interface
 
 	mu     sync.Mutex
 	caches map[cacheID]Syncer
@@ -51,6 +53,9 @@ func NewSet(ctx context.Context, config *rest.Config, client *http.Client, optio
 		return nil, err
 	}
 	if s.metadata, err = metadata.NewForConfigAndClient(config, client); err != nil {
+		return nil, err
+	}
+	if s.addons, err = apis.NewRESTClient(config, client); err != nil {
 		return nil, err
 	}
 	return s, nil

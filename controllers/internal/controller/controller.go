@@ -4,6 +4,7 @@ package controller
 
 import (
 	"context"
+	"net/http"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,7 +34,7 @@ type Controller interface {
 
 // Noter is a Controller with something to say about a plan as a whole.
 type Noter interface {
-	Notes() []string
+	Notes(ctx context.Context) []string
 }
 
 // Explainer is a Controller with a part in `explain`.
@@ -55,15 +56,18 @@ type Routes interface {
 // Env is what controllers share.
 type Env struct {
 	// Config has its empty defaults filled in.
-	Config  *config.Configuration
-	Cluster *rest.Config
-	Caches  *caches.Set
-	Applier apply.Applier
-	Routes  Routes
-	Metrics *metrics.Metrics
-	Clock   clock.WithTicker
+	Config     *config.Configuration
+	Cluster    *rest.Config
+	HTTPClient *http.Client
+	Caches     *caches.Set
+	Applier    apply.Applier
+	Routes     Routes
+	Metrics    *metrics.Metrics
+	Clock      clock.WithTicker
 	// DryRun says that Applier only logs.
 	DryRun bool
+	// Inspect says that the controller will be asked for its plan, and never run.
+	Inspect bool
 }
 
 // OnRoutesChange calls changed after each change from now until ctx ends.

@@ -191,11 +191,11 @@ func (l *Loop) report(ctx context.Context, rec *record, d decision.Decision, mad
 	for _, finding := range d.Findings {
 		id := string(d.Object.UID) + finding.Reason + finding.Message
 		switch {
-		case finding.Type == decision.Note, finding.Type == decision.Normal && made == 0:
+		case finding.Type == decision.Note && !l.env.DryRun, finding.Type == decision.Normal && made == 0:
 			continue
-		case finding.Type == decision.Warning && slices.Contains(rec.told, id):
+		case finding.Type != decision.Normal && slices.Contains(rec.told, id):
 		default:
-			if err := l.env.Applier.Raise(ctx, d.Object, finding, recurred || finding.Type == decision.Normal); err != nil {
+			if err := l.env.Applier.Raise(ctx, d.Object, finding, recurred); err != nil {
 				klog.FromContext(ctx).V(2).Info("An Event was not stored", "err", err)
 				// Without the right to raise Events, the log and the metric must do.
 				if !apierrors.IsForbidden(err) {
@@ -207,7 +207,7 @@ func (l *Loop) report(ctx context.Context, rec *record, d decision.Decision, mad
 				l.env.Metrics.Warnings.WithLabelValues(l.name, finding.Reason).Inc()
 			}
 		}
-		if finding.Type == decision.Warning {
+		if finding.Type != decision.Normal {
 			told = append(told, id)
 		}
 	}

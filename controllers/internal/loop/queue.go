@@ -41,6 +41,13 @@ func (q *Queue) AddFresh(key string) {
 	q.Add(key)
 }
 
+// AddAll adds bulk work.
+func (q *Queue) AddAll(keys []string) {
+	for _, key := range keys {
+		q.Add(key)
+	}
+}
+
 // lanes is the order of a Queue. The work queue around it keeps keys distinct.
 type lanes struct {
 	mu          sync.Mutex

@@ -14,6 +14,7 @@ type Metrics struct {
 	MissingRights   *prometheus.GaugeVec
 	Admissions      *prometheus.CounterVec
 	AdmissionTime   prometheus.Histogram
+	CompetingWrites prometheus.Counter
 	Jobs            *prometheus.CounterVec
 	JobsInFlight    *prometheus.GaugeVec
 	ReclaimedBytes  prometheus.Counter
@@ -46,6 +47,9 @@ func New(registerer prometheus.Registerer) *Metrics {
 			"Requests to the webhook. The result is patched, unchanged, failed (admitted unchanged, with a warning) or bad_request.", "result"),
 		AdmissionTime: with.NewHistogram(prometheus.HistogramOpts{
 			Name: prefix + "webhook_duration_seconds", Help: "How long the webhook took to answer.", Buckets: prometheus.ExponentialBuckets(0.005, 2, 11),
+		}),
+		CompetingWrites: with.NewCounter(prometheus.CounterOpts{
+			Name: prefix + "competing_writes_total", Help: "Writes to CronJobs that the manager of csi-addons made while this one was the leader.",
 		}),
 		Jobs: counter("jobs_total",
 			"Jobs that ended. The result is Succeeded or Failed.", "operation", "result"),

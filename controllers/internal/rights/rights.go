@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -57,11 +58,16 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 		resp.Body = io.NopCloser(bytes.NewReader(body))
-		// Quotas and admission policies answer 403 too, but only an authorizer says who "cannot" do what.
-		refused = bytes.Contains(body, []byte("forbidden: User ")) && bytes.Contains(body, []byte(" cannot "))
+		refused = IsRefusal(string(body))
 	}
 	t.note(req, refused)
 	return resp, nil
+}
+
+// IsRefusal reports whether the text of a 403 is an authorizer's. Quotas and admission policies answer 403 too, but do
+// not say who "cannot" do what.
+func IsRefusal(text string) bool {
+	return strings.Contains(text, "forbidden: User ") && strings.Contains(text, " cannot ")
 }
 
 func (t *Tracker) note(req *http.Request, refused bool) {

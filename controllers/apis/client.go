@@ -1,0 +1,34 @@
+package apis
+
+import (
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+)
+
+// The API group and its version.
+const (
+	Group   = "csiaddons.openshift.io"
+	Version = "v1alpha1"
+)
+
+// NewRESTClient returns a client that decodes all four kinds, for client-go's gentype and cache packages.
+func NewRESTClient(config *rest.Config, client *http.Client) (*rest.RESTClient, error) {
+	version, scheme := schema.GroupVersion{Group: Group, Version: Version}, runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, version)
+	for _, prefix := range []string{"ReclaimSpace", "EncryptionKeyRotation"} {
+		scheme.AddKnownTypeWithName(version.WithKind(prefix+"CronJob"), &CronJob{})
+		scheme.AddKnownTypeWithName(version.WithKind(prefix+"CronJobList"), &CronJobList{})
+		scheme.AddKnownTypeWithName(version.WithKind(prefix+"Job"), &Job{})
+		scheme.AddKnownTypeWithName(version.WithKind(prefix+"JobList"), &JobList{})
+	}
+	config = rest.CopyConfig(config)
+	config.APIPath, config.GroupVersion = "/apis", &version
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	return rest.RESTClientForConfigAndClient(config, client)
+}

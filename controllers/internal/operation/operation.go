@@ -1,0 +1,59 @@
+// Package operation describes the two things that are done to a volume on a schedule. All that differs between space
+// reclaim and key rotation is here, so that no controller is written twice.
+package operation
+
+import (
+	"context"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+// Providers is whoever carries operations out.
+type Providers interface {
+	pluginsdk.SpaceReclaimer
+	pluginsdk.KeyRotator
+}
+
+// Operation is reclaimspace or keyrotation.
+type Operation struct {
+	// Name begins its annotations, and ends its CronJobs' names.
+	Name string
+	// Title is its name in a sentence.
+	Title        string
+	CronJob, Job controller.Kind
+	Capability   pluginsdk.Capability
+	// TimeoutKey is the ConfigMap's key for its default timeout, if it has one.
+	TimeoutKey string
+	// SparesSharedBlock keeps an inherited schedule from ReadWriteMany Block volumes. On Ceph, reclaiming the disk of a
+	// running virtual machine can get its client blocklisted.
+	SparesSharedBlock bool
+	Call              func(context.Context, Providers, pluginsdk.Operation) (pluginsdk.ReclaimResult, error)
+}
+
+// All returns both operations.
+func All() []Operation {
+	kind := func(name string) controller.Kind {
+		return controller.Kind{GroupVersionKind: schema.GroupVersionKind{Group: apis.Group, Version: apis.Version, Kind: name}, Resource: strings.ToLower(name) + "s"}
+	}
+	return []Operation{{
+		Name: "reclaimspace", Title: "space reclaim", CronJob: kind("ReclaimSpaceCronJob"), Job: kind("ReclaimSpaceJob"),
+		Capability: pluginsdk.CapabilitySpaceReclaimer, TimeoutKey: "reclaim-space-timeout", SparesSharedBlock: true,
+		Call: func(ctx context.Context, p Providers, op pluginsdk.Operation) (pluginsdk.ReclaimResult, error) {
+			return p.ReclaimSpace(ctx, op)
+		},
+	}, {
+		Name: "keyrotation", Title: "key rotation", CronJob: kind("EncryptionKeyRotationCronJob"), Job: kind("EncryptionKeyRotationJob"),
+		Capability: pluginsdk.CapabilityKeyRotator,
+		Call: func(ctx context.Context, p Providers, op pluginsdk.Operation) (pluginsdk.ReclaimResult, error) {
+			return pluginsdk.ReclaimResult{}, p.RotateKey(ctx, op)
+		},
+	}}
+}
+
+// Annotation returns the key of one of the operation's annotations, such as "schedule".
+func (o Operation) Annotation(name string) string { return o.Name + "." + apis.Group + "/" + name }
