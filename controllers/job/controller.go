@@ -70,6 +70,8 @@ func (c *Controller) Sync(ctx context.Context) error {
 // Run carries Jobs out until ctx ends. It then cancels those in flight, which the next leader tries again.
 func (c *Controller) Run(ctx context.Context) {
 	work := loop.New(c.env, Name, c.op.Name, c.dispatch)
+	// A series that starts at 1 shows no increase, and the first failure would raise no alert.
+	c.env.Metrics.Jobs.WithLabelValues(c.op.Name, string(apis.Failed)).Add(0)
 	c.executor.ctx, c.executor.work, c.startedAt = ctx, work, c.env.Clock.Now()
 	c.jobs.OnChange(ctx, func(before, after *apis.Job) {
 		if before != nil && (after == nil || after.UID != before.UID || after.DeletionTimestamp != nil || after.Status.Result != "") {

@@ -185,7 +185,7 @@ func TestAnIncompleteReviewIsUsedAndReported(t *testing.T) {
 	}))
 	t.Cleanup(authorizer.Close)
 	trust := h.WriteFile(t, "ca.crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authorizer.Certificate().Raw})))
-	r := newRig(t, "--authorization-mode=RBAC,Webhook", "--authorization-webhook-version=v1", "--authorization-webhook-config-file="+h.WriteFile(t, "authorizer", fmt.Sprintf(
+	r := newRig(t, "--authorization-mode=Webhook", "--authorization-webhook-version=v1", "--authorization-webhook-config-file="+h.WriteFile(t, "authorizer", fmt.Sprintf(
 		"{apiVersion: v1, kind: Config, current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: %q, certificate-authority: %q}}]}", authorizer.URL, trust)))
 	owner := r.settledOwner("shop")
 	r.Grant(account, "shop", h.Rule("", "configmaps", collect))
@@ -214,19 +214,19 @@ func TestAChildRelabelledJustBeforeItsDeletionIsKept(t *testing.T) {
 	owner := r.settledOwner("shop")
 	r.Grant(account, "shop", h.Rule("", "configmaps", collect), h.Rule("", "events", "create"))
 	saved, stale := owner.Simple("ConfigMap", "a-saved", 1), owner.Simple("ConfigMap", "b-stale", 1)
-	deleting, relabelled := make(chan struct{}), make(chan struct{})
+	deleting, relabelled := make(chan struct{}, 1), make(chan struct{})
 	var first sync.Once
 	r.wrap = func(cluster *rest.Config) {
 		cluster.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return interceptor{next, func(request *http.Request) {
 				if request.Method == http.MethodDelete {
-					first.Do(func() { close(deleting); <-relabelled })
+					first.Do(func() { deleting <- struct{}{}; <-relabelled })
 				}
 			}}
 		})
 	}
 	m := r.start(onlyGC, "--gc-namespaces=shop")
-	<-deleting
+	h.Eventually(t, func() error { return h.Want(len(deleting) > 0, "nothing is being deleted") })
 	owner.Simple("ConfigMap", "a-saved", 2)
 	close(relabelled)
 	r.untilGone(stale)

@@ -96,7 +96,8 @@ func Start(ctx context.Context, options Options) (*Manager, error) {
 	}
 	env.Routes, m.labeler, m.operations = m.host, m.host, m.host
 	if len(c.Providers) == 0 && options.Labeler != nil {
-		env.Routes, m.labeler = inProcess{}, options.Labeler
+		cloud := inProcess{options.Labeler, make(chan struct{}, inProcessCalls)}
+		env.Routes, m.labeler = cloud, cloud
 	}
 
 	if _, err := m.controllers(ctx); err != nil { // A bad setting must stop a standby replica too.

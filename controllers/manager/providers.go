@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -81,15 +80,3 @@ func kubeconfigFor(c *rest.Config) ([]byte, error) {
 		CurrentContext: name,
 	})
 }
-
-// inProcess routes every volume to a cloud's own PVLabeler, which has no way to say which are its own.
-type inProcess struct{}
-
-func (inProcess) Serving(capability pluginsdk.Capability, _ *v1.PersistentVolume) (string, bool) {
-	if capability == pluginsdk.CapabilityPVLabeler {
-		return "in-process", true
-	}
-	return "", true
-}
-
-func (inProcess) Changed() <-chan struct{} { return nil }

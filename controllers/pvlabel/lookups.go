@@ -2,6 +2,7 @@ package pvlabel
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"sync"
@@ -62,7 +63,7 @@ func (a *answer) retryAfter() time.Duration {
 		return 0
 	case kind == pluginsdk.NotFound:
 		first, most = 5*time.Second, 30*time.Minute
-	case kind == pluginsdk.PermissionDenied:
+	case kind == pluginsdk.PermissionDenied, kind == "" && !errors.Is(a.err, context.DeadlineExceeded) && a.failures > patientTries:
 		first, most = 5*time.Second, 2*time.Minute
 	}
 	return max(min(first<<min(a.failures-1, 16), most), pluginsdk.RetryAfter(a.err))

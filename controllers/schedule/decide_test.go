@@ -85,6 +85,7 @@ func TestDecisions(t *testing.T) {
 			namespace: &metav1.PartialObjectMetadata{ObjectMeta: named("shop")}, class: &metav1.PartialObjectMetadata{ObjectMeta: named("fast")},
 			settings: settings.Values{Precedence: settings.PVCFirst}, nameTaken: func(string) bool { return false },
 		}
+		v.claim.Namespace = "shop"
 		v.claim.Status.Phase, v.volume.Spec.CSI = v1.ClaimBound, &v1.CSIPersistentVolumeSource{Driver: "csi.example.com"}
 		for _, change := range c.edits {
 			change(&v)

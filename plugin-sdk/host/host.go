@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/child"
 )
 
 // Provider says how to start one provider.
@@ -40,9 +42,8 @@ type Options struct {
 // Host is a set of running providers. It implements each capability by calling the provider that claims the volume.
 type Host struct {
 	routes
-	options Options
-	metrics *metrics
-	sockets *socketDir
+	settings child.Settings
+	metrics  *metrics
 
 	stop        context.CancelFunc
 	supervisors sync.WaitGroup
@@ -52,12 +53,15 @@ type Host struct {
 // is left running. ctx bounds only the start: the providers run until [Host.Stop].
 func Start(ctx context.Context, providers []Provider, options Options) (*Host, error) {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	h := &Host{options: options, metrics: newMetrics(options.Metrics), stop: stop}
+	h := &Host{
+		settings: child.Settings{Kubeconfig: options.Kubeconfig, ManagerNamespace: options.ManagerNamespace, ReadOnly: options.ReadOnly},
+		metrics:  newMetrics(options.Metrics), stop: stop,
+	}
 	if len(providers) == 0 {
 		return h, nil
 	}
 	var err error
-	if h.sockets, err = newSocketDir(); err != nil {
+	if h.settings.Sockets, err = child.NewSocketDir(); err != nil {
 		stop()
 		return nil, err
 	}
@@ -69,7 +73,7 @@ func Start(ctx context.Context, providers []Provider, options Options) (*Host, e
 	var starts sync.WaitGroup
 	for i, s := range h.slots {
 		starts.Go(func() {
-			first, err := h.launch(ctx, s.Provider)
+			first, err := child.Launch(ctx, child.Spec(s.Provider), h.settings)
 			if err != nil {
 				failures[i] = fmt.Errorf("provider %q: %w", s.Name, err)
 				return
@@ -90,7 +94,7 @@ func Start(ctx context.Context, providers []Provider, options Options) (*Host, e
 func (h *Host) Stop() {
 	h.stop()
 	h.supervisors.Wait()
-	if h.sockets != nil {
-		h.sockets.remove()
+	if h.settings.Sockets != nil {
+		h.settings.Sockets.Remove()
 	}
 }

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/child"
 	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
 )
 
@@ -16,7 +17,7 @@ import (
 type slot struct {
 	Provider
 	// running is nil while the provider is down. info and claims are then those of its last run.
-	running *instance
+	running *child.Instance
 	info    *pb.GetInfoResponse
 	claims  []claim
 	synced  bool
@@ -42,7 +43,7 @@ func (r *routes) Serving(capability pluginsdk.Capability, pv *v1.PersistentVolum
 	return provider, known
 }
 
-func (r *routes) route(capability pluginsdk.Capability, pv *v1.PersistentVolume) (provider string, running *instance, known bool) {
+func (r *routes) route(capability pluginsdk.Capability, pv *v1.PersistentVolume) (provider string, running *child.Instance, known bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if s := r.owners[claim{capability, pluginsdk.SourceOf(pv)}]; s != nil {

@@ -2,52 +2,46 @@ package host
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync"
 	"time"
 
-	"github.com/hashicorp/go-plugin"
-	"google.golang.org/grpc/health/grpc_health_v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/child"
+	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
 )
 
 const (
-	// A frozen provider is noticed after at most healthEvery + healthDeadline.
-	healthEvery    = 3 * time.Second
-	healthDeadline = 8 * time.Second
-
 	firstRestart = 100 * time.Millisecond
 	mostRestart  = 10 * time.Second
 	// A run of this length ends a crash loop.
 	stableAfter = 30 * time.Second
 )
 
-func (h *Host) up(ctx context.Context, s *slot, running *instance) {
+func (h *Host) up(ctx context.Context, s *slot, running *child.Instance) {
 	h.update(func() {
-		s.running, s.info = running, running.info
-		s.setClaims(running.firstClaims)
+		s.running, s.info = running, running.Info
+		s.setClaims(running.FirstClaims)
 	})
 	h.metrics.up.WithLabelValues(s.Name).Set(1)
 	h.metrics.restarts.WithLabelValues(s.Name).Add(0)
-	klog.FromContext(ctx).Info("Provider is up", "provider", s.Name, "version", running.info.GetVersion(), "capabilities", running.info.GetCapabilities())
+	klog.FromContext(ctx).Info("Provider is up", "provider", s.Name, "version", running.Info.GetVersion(), "capabilities", running.Info.GetCapabilities())
 }
 
 // supervise keeps one provider running until ctx ends.
-func (h *Host) supervise(ctx context.Context, s *slot, running *instance) {
+func (h *Host) supervise(ctx context.Context, s *slot, running *child.Instance) {
 	logger := klog.FromContext(ctx).WithValues("provider", s.Name)
 	delay := firstRestart
 	for {
 		since := time.Now()
-		cause := h.watch(ctx, s, running)
+		cause := running.Watch(ctx, func(claims *pb.WatchClaimsResponse) { h.update(func() { s.setClaims(claims) }) })
 		h.update(func() { s.running = nil })
 		h.metrics.up.WithLabelValues(s.Name).Set(0)
 		if ctx.Err() != nil {
-			running.stop()
+			running.Stop()
 			return
 		}
-		cause = running.abort(cause)
+		cause = running.Abort(cause)
 		if time.Since(since) > stableAfter {
 			delay = firstRestart
 		}
@@ -59,53 +53,9 @@ func (h *Host) supervise(ctx context.Context, s *slot, running *instance) {
 			case <-time.After(wait.Jitter(delay, 0.25)):
 			}
 			delay = min(2*delay, mostRestart)
-			running, cause = h.launch(ctx, s.Provider)
+			running, cause = child.Launch(ctx, child.Spec(s.Provider), h.settings)
 		}
 		h.metrics.restarts.WithLabelValues(s.Name).Inc()
 		h.up(ctx, s, running)
-	}
-}
-
-// watch follows a run's claims and health, and returns why the run is over.
-func (h *Host) watch(ctx context.Context, s *slot, running *instance) error {
-	ctx, end := context.WithCancelCause(ctx)
-	var reader sync.WaitGroup
-	defer reader.Wait()
-	defer running.endClaims()
-	defer end(nil)
-	reader.Go(func() {
-		for {
-			message, err := running.claims.Recv()
-			if err != nil {
-				end(fmt.Errorf("its stream of claims ended: %w", running.decodeError(ctx, err)))
-				return
-			}
-			h.update(func() { s.setClaims(message) })
-		}
-	})
-	if running.process == nil {
-		// A provider that stands at a breakpoint is not frozen.
-		<-ctx.Done()
-		return context.Cause(ctx)
-	}
-
-	health := grpc_health_v1.NewHealthClient(running.conn)
-	for {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-running.process.exited:
-			return errors.New("it exited")
-		case <-time.After(healthEvery):
-		}
-		check, cancel := context.WithTimeout(ctx, healthDeadline)
-		answer, err := health.Check(check, &grpc_health_v1.HealthCheckRequest{Service: plugin.GRPCServiceName})
-		cancel()
-		if err != nil {
-			return fmt.Errorf("it answered no health check within %s: %w", healthDeadline, err)
-		}
-		if answer.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
-			return fmt.Errorf("its health is %s", answer.GetStatus())
-		}
 	}
 }

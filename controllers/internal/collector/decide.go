@@ -65,7 +65,7 @@ func (a Allowed) decide(v view) decision.Decision {
 	// standstill says why the owner's word condemns nobody.
 	standstill, committed := v.unread, int64(0)
 	if v.owner != nil {
-		d.Object, committed = v.ownerKind.Ref(v.owner), Committed(v.owner)
+		d.Object, standstill, committed = v.ownerKind.Ref(v.owner), "", Committed(v.owner)
 		mark, marked := v.owner.Annotations[CommittedAnnotation]
 		switch {
 		case string(v.owner.UID) != children[0].ownerMark:

@@ -35,7 +35,7 @@ func TestOnlyTheFiveConditionsCondemn(t *testing.T) {
 	}
 	deleting := func(t *rapid.T) *metav1.Time { return map[bool]*metav1.Time{true: {}}[rarely(t, "deleting")] }
 	condemned := 0
-	seeded.Check(t, 10000, func(t *rapid.T) {
+	seeded.Check(t, 30000, func(t *rapid.T) {
 		owner := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "owner", UID: uid(t), DeletionTimestamp: deleting(t), Generation: 50}}
 		markUID, markGeneration := uid(t), generations.Draw(t, "committed")
 		if !rarely(t, "uncommitted") {

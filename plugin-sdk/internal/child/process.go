@@ -1,4 +1,4 @@
-package host
+package child
 
 import (
 	"bufio"
@@ -51,7 +51,7 @@ func environment(overrides map[string]string) []string {
 	return env
 }
 
-func checkBinary(provider Provider) error {
+func checkBinary(provider Spec) error {
 	stat, err := os.Stat(provider.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -1,4 +1,4 @@
-package host
+package child
 
 import (
 	"errors"
@@ -14,15 +14,15 @@ const (
 	maxSocketBase = 42
 )
 
-// socketDir is the private folder of one host's sockets. It is locked while the host lives, so that the next host can
+// SocketDir is the private folder of one host's sockets. It is locked while the host lives, so that the next host can
 // tell which folders a killed one left behind.
-type socketDir struct {
-	path string
+type SocketDir struct {
+	Path string
 	lock *os.File
 }
 
-// newSocketDir takes the first usable place. In a container with a read-only root that is /dev/shm.
-func newSocketDir() (*socketDir, error) {
+// NewSocketDir takes the first usable place. In a container with a read-only root that is /dev/shm.
+func NewSocketDir() (*SocketDir, error) {
 	var failures []error
 	for _, base := range []string{os.TempDir(), "/tmp", "/dev/shm"} {
 		if len(base) > maxSocketBase {
@@ -32,7 +32,7 @@ func newSocketDir() (*socketDir, error) {
 		sweep(base)
 		path, err := os.MkdirTemp(base, socketDirPrefix)
 		if err == nil {
-			var dir *socketDir
+			var dir *SocketDir
 			if dir, err = lockSocketDir(path); err == nil {
 				return dir, nil
 			}
@@ -43,7 +43,7 @@ func newSocketDir() (*socketDir, error) {
 	return nil, fmt.Errorf("no folder for the providers' sockets; set TMPDIR to a short, writable one: %w", errors.Join(failures...))
 }
 
-func lockSocketDir(path string) (*socketDir, error) {
+func lockSocketDir(path string) (*SocketDir, error) {
 	lock, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func lockSocketDir(path string) (*socketDir, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		return nil, errors.Join(fmt.Errorf("locking %s: %w", path, err), lock.Close())
 	}
-	return &socketDir{path: path, lock: lock}, nil
+	return &SocketDir{Path: path, lock: lock}, nil
 }
 
 // sweep removes the folders of dead hosts. An empty one is left, as its host may be just about to lock it.
@@ -59,12 +59,13 @@ func sweep(base string) {
 	used, _ := filepath.Glob(filepath.Join(base, socketDirPrefix+"*", "plugin-dir*"))
 	for _, path := range used {
 		if dir, err := lockSocketDir(filepath.Dir(path)); err == nil {
-			dir.remove()
+			dir.Remove()
 		}
 	}
 }
 
-func (d *socketDir) remove() {
-	_ = os.RemoveAll(d.path)
+// Remove deletes the folder.
+func (d *SocketDir) Remove() {
+	_ = os.RemoveAll(d.Path)
 	_ = d.lock.Close()
 }

@@ -1,4 +1,6 @@
-package host
+// Package child is one run of a provider: its process, its output, and the calls on its connection. It knows nothing of
+// restarts or routing, which are the host's.
+package child
 
 import (
 	"context"
@@ -16,6 +18,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"k8s.io/klog/v2"
 
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/wire"
 )
@@ -28,26 +31,45 @@ const (
 	maxAnswerBytes = 64 << 10
 )
 
-// instance is one run of a provider.
-type instance struct {
+// Spec says how to start a provider. It has the fields of host.Provider.
+type Spec struct {
+	Name, Path, SHA256 string
+	Env                map[string]string
+	Config             []byte
+	Attach             string
+}
+
+// Settings are the same for all providers of a host.
+type Settings struct {
+	Kubeconfig       []byte
+	ManagerNamespace string
+	ReadOnly         bool
+	Sockets          *SocketDir
+}
+
+// ErrRejected marks a start that failed because the provider rejected its configuration.
+var ErrRejected = errors.New("it rejected its configuration")
+
+// Instance is one run of a provider.
+type Instance struct {
 	// process and client are nil for an attached provider.
 	process *process
 	client  *plugin.Client
 	conn    *grpc.ClientConn
 	output  *output
 
-	info        *pb.GetInfoResponse
+	Info        *pb.GetInfoResponse
 	claims      grpc.ServerStreamingClient[pb.WatchClaimsResponse]
-	firstClaims *pb.WatchClaimsResponse
+	FirstClaims *pb.WatchClaimsResponse
 	endClaims   context.CancelFunc
 }
 
-// launch returns a configured provider, or an error that tells all that is known of why there is none.
-func (h *Host) launch(ctx context.Context, provider Provider) (*instance, error) {
+// Launch returns a configured provider, or an error that tells all that is known of why there is none.
+func Launch(ctx context.Context, provider Spec, settings Settings) (*Instance, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startDeadline, fmt.Errorf("it did not finish its handshake and configuration within %s", startDeadline))
 	defer cancel()
 	env := environment(provider.Env)
-	i := &instance{output: newOutput(klog.FromContext(ctx).WithValues("provider", provider.Name), env)}
+	i := &Instance{output: newOutput(klog.FromContext(ctx).WithValues("provider", provider.Name), env)}
 
 	var err error
 	if provider.Attach != "" {
@@ -56,16 +78,16 @@ func (h *Host) launch(ctx context.Context, provider Provider) (*instance, error)
 		if err := checkBinary(provider); err != nil {
 			return nil, err
 		}
-		err = i.handshake(ctx, provider.Path, env, h.sockets.path)
+		err = i.handshake(ctx, provider.Path, env, settings.Sockets.Path)
 	}
 	if err == nil {
-		err = i.configure(ctx, provider, h.options)
+		err = i.configure(ctx, provider, settings)
 	}
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		return nil, i.abort(err)
+		return nil, i.Abort(err)
 	}
 	return i, nil
 }
@@ -77,7 +99,7 @@ func dialOptions() []grpc.DialOption {
 	}
 }
 
-func (i *instance) handshake(ctx context.Context, path string, env []string, socketDir string) error {
+func (i *Instance) handshake(ctx context.Context, path string, env []string, socketDir string) error {
 	certificate, certificatePEM, err := newClientCertificate()
 	if err != nil {
 		return err
@@ -110,27 +132,27 @@ func (i *instance) handshake(ctx context.Context, path string, env []string, soc
 	return nil
 }
 
-func (i *instance) configure(ctx context.Context, provider Provider, options Options) (err error) {
+func (i *Instance) configure(ctx context.Context, provider Spec, settings Settings) (err error) {
 	service := pb.NewProviderServiceClient(i.conn)
-	if i.info, err = service.GetInfo(ctx, &pb.GetInfoRequest{}); err != nil {
+	if i.Info, err = service.GetInfo(ctx, &pb.GetInfoRequest{}); err != nil {
 		return fmt.Errorf("asking for its info: %w", i.decodeError(ctx, err))
 	}
-	request := &pb.ConfigureRequest{ConfigJson: provider.Config, ManagerNamespace: options.ManagerNamespace, ReadOnly: options.ReadOnly}
+	request := &pb.ConfigureRequest{ConfigJson: provider.Config, ManagerNamespace: settings.ManagerNamespace, ReadOnly: settings.ReadOnly}
 	for request.GetVerbosity() < 10 && klog.FromContext(ctx).V(int(request.GetVerbosity())+1).Enabled() {
 		request.Verbosity++
 	}
-	if i.info.GetNeedsCluster() {
-		request.Kubeconfig = options.Kubeconfig
+	if i.Info.GetNeedsCluster() {
+		request.Kubeconfig = settings.Kubeconfig
 	}
 	if _, err := service.Configure(ctx, request); err != nil {
-		return fmt.Errorf("it rejected its configuration: %w", i.decodeError(ctx, err))
+		return rejection(i.decodeError(ctx, err))
 	}
 
 	streaming, endClaims := context.WithCancel(context.WithoutCancel(ctx))
 	i.endClaims = endClaims
 	defer context.AfterFunc(ctx, endClaims)()
 	if i.claims, err = service.WatchClaims(streaming, &pb.WatchClaimsRequest{}); err == nil {
-		i.firstClaims, err = i.claims.Recv()
+		i.FirstClaims, err = i.claims.Recv()
 	}
 	if err != nil {
 		return fmt.Errorf("asking for its claims: %w", i.decodeError(ctx, err))
@@ -138,8 +160,8 @@ func (i *instance) configure(ctx context.Context, provider Provider, options Opt
 	return nil
 }
 
-// stop asks the provider to exit, and kills it if it does not: go-plugin's Kill would wait for a frozen one for ever.
-func (i *instance) stop() {
+// Stop asks the provider to exit, and kills it if it does not: go-plugin's Kill would wait for a frozen one for ever.
+func (i *Instance) Stop() {
 	if i.endClaims != nil {
 		i.endClaims()
 	}
@@ -151,17 +173,37 @@ func (i *instance) stop() {
 	}
 }
 
-// abort kills the provider, and adds its exit status and last words to the cause.
-func (i *instance) abort(cause error) error {
+// Abort kills the provider, and adds its exit status and last words to the cause.
+func (i *Instance) Abort(cause error) error {
 	message := i.output.redact.Replace(cause.Error())
 	if i.process != nil {
 		if status := i.process.end(); status != "" {
 			message += " (" + status + ")"
 		}
 	}
-	i.stop()
+	i.Stop()
 	if lines := i.output.lastLines(); len(lines) > 0 {
 		message += "; its last lines of stderr:\n  " + strings.Join(lines, "\n  ")
 	}
-	return errors.New(message)
+	return &failure{message, cause}
 }
+
+// failure has the text with its secrets hidden, and the cause for errors.Is.
+type failure struct {
+	message string
+	cause   error
+}
+
+func (f *failure) Error() string { return f.message }
+func (f *failure) Unwrap() error { return f.cause }
+
+// rejection tells a provider that answered from one that died of its configuration.
+func rejection(err error) error {
+	if pluginsdk.KindOf(err) == pluginsdk.Unavailable {
+		return fmt.Errorf("sending its configuration: %w", err)
+	}
+	return fmt.Errorf("%w: %w", ErrRejected, err)
+}
+
+// ExitStatus returns the process's after Stop or Abort: -1 if it had to be killed.
+func (i *Instance) ExitStatus() int { return i.process.cmd.ProcessState.ExitCode() }

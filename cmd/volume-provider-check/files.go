@@ -1,0 +1,87 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"go.yaml.in/yaml/v3"
+	v1 "k8s.io/api/core/v1"
+	strictjson "sigs.k8s.io/json"
+)
+
+const maxFileBytes = 4 << 20
+
+// readDocuments returns the documents of a YAML or JSON file that are not empty.
+func readDocuments(path string) (documents []any, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of 4 MiB", path)
+	}
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document any
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		if document != nil {
+			documents = append(documents, document)
+		}
+	}
+}
+
+func readConfig(path string) ([]byte, error) {
+	documents, err := readDocuments(path)
+	if len(documents) == 0 {
+		return nil, err
+	}
+	if _, isMapping := documents[0].(map[string]any); !isMapping || len(documents) > 1 {
+		return nil, fmt.Errorf("%s must hold one mapping of keys to values", path)
+	}
+	return json.Marshal(documents[0])
+}
+
+// readVolumes takes manifests one after another, a plain list of them, or the List that `kubectl get -o yaml` prints.
+func readVolumes(path string) (volumes []*v1.PersistentVolume, err error) {
+	documents, err := readDocuments(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, document := range documents {
+		if mapping, ok := document.(map[string]any); ok && mapping["items"] != nil {
+			document = mapping["items"]
+		}
+		items, isList := document.([]any)
+		if !isList {
+			items = []any{document}
+		}
+		for _, item := range items {
+			pv := &v1.PersistentVolume{}
+			data, encodeErr := json.Marshal(item)
+			unknown, decodeErr := strictjson.UnmarshalStrict(data, pv)
+			if err := errors.Join(append(unknown, encodeErr, decodeErr)...); err != nil {
+				return nil, fmt.Errorf("%s: volume %d is no PersistentVolume: %w", path, len(volumes)+1, err)
+			}
+			if pv.Name == "" {
+				pv.Name = fmt.Sprint("volume-", len(volumes)+1)
+			}
+			volumes = append(volumes, pv)
+		}
+	}
+	if len(volumes) == 0 {
+		return nil, fmt.Errorf("%s holds no PersistentVolume", path)
+	}
+	return volumes, nil
+}

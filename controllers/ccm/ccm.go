@@ -1,0 +1,102 @@
+// Package ccm puts our controllers into a vendor's cloud-controller-manager, where --controllers switches them like any
+// other. They run on informers of their own, as their trimmed objects must not reach the vendor's controllers. There is
+// no webhook. It knows no cloud.
+package ccm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/spf13/pflag"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	cloudconfig "k8s.io/cloud-provider/app/config"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/metrics/legacyregistry"
+	genericapp "k8s.io/controller-manager/app"
+	"k8s.io/controller-manager/controller"
+	"k8s.io/klog/v2"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/manager"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/pvlabel"
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+// clientName is also the ServiceAccount in kube-system, under --use-service-account-credentials.
+const clientName = "volume-controller-manager"
+
+// Register adds the controllers and their flags to what [app.NewCloudControllerManagerCommand] takes. Call it once,
+// before that. Only pv-label is on by default: it uses the providers if there are any, else the cloud itself if that is
+// a [cloudprovider.PVLabeler].
+func Register(constructors map[string]app.ControllerInitFuncConstructor, flags *cliflag.NamedFlagSets) {
+	e := &embedded{flags: manager.NewFlags()}
+	for _, group := range e.flags.Sets.Order {
+		e.flags.Sets.FlagSets[group].VisitAll(func(flag *pflag.Flag) {
+			if flag.Name == "config" { // Vendors have taken that name.
+				renamed := *flag
+				renamed.Name, flag = "volume-config", &renamed
+			}
+			if group != "webhook" && flag.Name != "controllers" {
+				flags.FlagSet("volume controllers").AddFlag(flag)
+			}
+		})
+	}
+	for _, name := range manager.Names() {
+		if name != pvlabel.Name {
+			app.ControllersDisabledByDefault.Insert(name)
+		}
+		constructors[name] = app.ControllerInitFuncConstructor{
+			InitContext: app.ControllerInitContext{ClientName: clientName},
+			Constructor: func(_ app.ControllerInitContext, config *cloudconfig.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
+				return func(ctx context.Context, _ genericapp.ControllerContext) (controller.Interface, bool, error) {
+					// They share providers and caches, so whichever comes first starts all that are enabled.
+					e.once.Do(func() { e.running, e.err = e.start(ctx, config, cloud) })
+					return nil, slices.Contains(e.running, name), e.err
+				}
+			},
+		}
+	}
+}
+
+type embedded struct {
+	flags   *manager.Flags
+	once    sync.Once
+	running []string
+	err     error
+}
+
+func (e *embedded) start(ctx context.Context, ccm *cloudconfig.CompletedConfig, cloud cloudprovider.Interface) ([]string, error) {
+	config, err := e.flags.Load()
+	if err != nil {
+		return nil, err
+	}
+	if config.Webhook.Port != 0 || !slices.Equal(config.Controllers, []string{"*"}) {
+		return nil, errors.New("--volume-config: webhook.port and controllers do not apply in a cloud-controller-manager")
+	}
+	labeler, _ := cloud.(pluginsdk.PVLabeler)
+	config.Controllers = slices.DeleteFunc(manager.Names(), func(name string) bool {
+		if name == pvlabel.Name && labeler == nil && len(config.Providers) == 0 {
+			klog.FromContext(ctx).Info("pv-label has nobody to ask: the cloud is no PVLabeler, and there are no --providers")
+			return true
+		}
+		return !genericapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, ccm.ComponentConfig.Generic.Controllers)
+	})
+	cluster, err := ccm.ClientBuilder.Config(clientName)
+	if err != nil {
+		return nil, fmt.Errorf("making a client for the volume controllers: %w", err)
+	}
+	m, err := manager.Start(ctx, manager.Options{Config: config, Cluster: cluster, Labeler: labeler, Metrics: legacyregistry.Registerer()})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer m.Stop()
+		if err := m.Run(ctx); err != nil {
+			klog.FromContext(ctx).Error(err, "The volume controllers stopped")
+		}
+	}()
+	return config.Controllers, nil
+}

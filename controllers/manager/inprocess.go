@@ -1,0 +1,47 @@
+package manager
+
+import (
+	"context"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+// inProcessCalls is small, as a cloud's own labeler makes one request for each volume.
+const inProcessCalls = 8
+
+// inProcess stands in for the plugin host, with a cloud's own PVLabeler. That has no way to say which volumes are its
+// own, so it is asked about all.
+type inProcess struct {
+	labeler pluginsdk.PVLabeler
+	slots   chan struct{}
+}
+
+func (inProcess) Serving(capability pluginsdk.Capability, _ *v1.PersistentVolume) (string, bool) {
+	if capability == pluginsdk.CapabilityPVLabeler {
+		return "in-process", true
+	}
+	return "", true
+}
+
+func (inProcess) Changed() <-chan struct{} { return nil }
+
+func (p inProcess) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolume) (map[string]string, error) {
+	select {
+	case p.slots <- struct{}{}:
+		defer func() { <-p.slots }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	labels, err := p.labeler.GetLabelsForVolume(ctx, pv.DeepCopy()) // The original is the cache's.
+	switch {
+	case errors.Is(err, cloudprovider.DiskNotFound):
+		err = pluginsdk.Errorf(pluginsdk.NotFound, "%w", err)
+	case errors.Is(err, cloudprovider.NotImplemented):
+		err = pluginsdk.Errorf(pluginsdk.Unsupported, "%w", err)
+	}
+	return labels, err
+}

@@ -1,0 +1,159 @@
+package conformance_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/conformance"
+)
+
+// The test binary is also the provider, broken so as to fail the check that this variable names.
+const faultVariable = "TEST_PROVIDER_FAULT"
+
+func TestMain(m *testing.M) {
+	fault, isProvider := os.LookupEnv(faultVariable)
+	if !isProvider {
+		os.Exit(m.Run())
+	}
+	info := pluginsdk.Info{Name: "broken", Version: "v1", Claims: pluginsdk.Claims{CSIDrivers: []string{"broken.example"}}}
+	switch {
+	case fault == "handshake":
+		fmt.Println("starting")
+	case fault == "command line" && len(os.Args) > 1:
+		os.Exit(2)
+	case fault == "info":
+		info.Claims.InTreeSources = []string{"awsEBS"}
+	}
+	pluginsdk.Serve(info, &broken{fault: fault})
+}
+
+type broken struct {
+	fault    string
+	inFlight atomic.Int32
+	poisoned atomic.Bool
+}
+
+func (b *broken) Configure(_ context.Context, config pluginsdk.Config) error {
+	switch b.fault {
+	case "bad configuration":
+		return nil
+	case "configuration":
+		return errors.Join(errors.New("never good enough"), config.Decode(&struct{}{}))
+	}
+	return config.Decode(&struct{}{})
+}
+
+func (b *broken) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolume) (map[string]string, error) {
+	if b.fault != "foreign volumes" && (pv.Spec.CSI == nil || pv.Spec.CSI.Driver != "broken.example") {
+		return nil, nil
+	}
+	defer b.inFlight.Add(-1)
+	if b.inFlight.Add(1) > 10 && b.fault == "concurrency" {
+		return nil, errors.New("one at a time")
+	}
+	select {
+	case <-time.After(8 * time.Millisecond):
+	case <-ctx.Done():
+		b.poisoned.Store(b.fault == "deadlines")
+	}
+	switch {
+	case b.poisoned.Load():
+		return nil, errors.New("the shared connection was cancelled")
+	case pv.Spec.CSI.VolumeHandle != "disk-1" && b.fault != "malformed volumes":
+		return nil, pluginsdk.Errorf(pluginsdk.InvalidVolume, "no such form")
+	case b.fault == "sample volumes":
+		return map[string]string{v1.LabelTopologyZone: "b"}, nil
+	}
+	return map[string]string{v1.LabelTopologyZone: "a"}, nil
+}
+
+func (b *broken) operate(op pluginsdk.Operation) error {
+	if err := os.WriteFile(os.Getenv("TEST_WITNESS"), nil, 0o600); err != nil {
+		return err
+	}
+	if pluginsdk.SourceOf(op.Volume).CSIDriver != "broken.example" {
+		return pluginsdk.Errorf(pluginsdk.Unsupported, "not ours")
+	}
+	return nil
+}
+
+func (b *broken) ReclaimSpace(_ context.Context, op pluginsdk.Operation) (pluginsdk.ReclaimResult, error) {
+	if b.fault == "space reclaim" {
+		return pluginsdk.ReclaimResult{BytesFreed: new(int64(-1))}, b.operate(op)
+	}
+	return pluginsdk.ReclaimResult{}, b.operate(op)
+}
+
+func (b *broken) RotateKey(_ context.Context, op pluginsdk.Operation) error {
+	if b.fault == "key rotation" {
+		return nil
+	}
+	return b.operate(op)
+}
+
+func options(t *testing.T, fault string) conformance.Options {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if fault == "shutdown" {
+		script := "#!/bin/sh\n" + self + " \"$@\"\n[ $# -gt 0 ] || sleep 600\n"
+		self = filepath.Join(t.TempDir(), "lingering")
+		if err := os.WriteFile(self, []byte(script), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	sample := &v1.PersistentVolume{}
+	sample.Name, sample.Annotations = "sample", map[string]string{conformance.ExpectLabels: v1.LabelTopologyZone + "=a"}
+	sample.Spec.CSI = &v1.CSIPersistentVolumeSource{Driver: "broken.example", VolumeHandle: "disk-1"}
+	return conformance.Options{
+		Binary: self, Config: []byte("{}"), Volumes: []*v1.PersistentVolume{sample}, Operations: true,
+		Env: map[string]string{faultVariable: fault, "TEST_WITNESS": filepath.Join(t.TempDir(), "operated")},
+	}
+}
+
+func with(report conformance.Report, status conformance.Status) (names []string) {
+	for _, check := range report.Checks {
+		if check.Status == status {
+			names = append(names, check.Name)
+		}
+	}
+	return names
+}
+
+func TestEachCheckHasAProviderThatFailsIt(t *testing.T) {
+	sound := conformance.Run(t.Context(), options(t, ""))
+	if !sound.Passed || len(with(sound, conformance.Pass)) != len(sound.Checks) {
+		t.Fatal(sound)
+	}
+	for _, check := range sound.Checks {
+		t.Run(check.Name, func(t *testing.T) {
+			if report := conformance.Run(t.Context(), options(t, check.Name)); report.Passed || !slices.Equal(with(report, conformance.Fail), []string{check.Name}) {
+				t.Error(report)
+			}
+		})
+	}
+}
+
+func TestWithoutSamplesItSaysWhatItSkipped(t *testing.T) {
+	o := options(t, "")
+	o.Volumes, o.Operations = nil, false
+	report := conformance.Run(t.Context(), o)
+	if got := strings.Join(with(report, conformance.Skip), ", "); !report.Passed || got != "sample volumes, space reclaim, key rotation" {
+		t.Error(report)
+	}
+	if _, err := os.Stat(o.Env["TEST_WITNESS"]); err == nil {
+		t.Error("an operation was called without being asked for")
+	}
+}

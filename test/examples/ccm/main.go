@@ -1,0 +1,37 @@
+// Command ccm is an example of a vendor's cloud-controller-manager with our controllers in it. Installed under the name
+// volume-provider-acme, it serves the same cloud as a provider.
+package main
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
+	"k8s.io/cloud-provider/options"
+	"k8s.io/component-base/cli"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/ccm"
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+func main() {
+	if filepath.Base(os.Args[0]) == "volume-provider-acme" {
+		pluginsdk.Serve(pluginsdk.Info{Name: "acme", Claims: pluginsdk.Claims{CSIDrivers: []string{driver}}}, cloudprovider.PVLabeler(&cloud{}))
+	}
+
+	opts, err := options.NewCloudControllerManagerOptions()
+	if err != nil {
+		klog.Fatal(err)
+	}
+	constructors, flags := maps.Clone(app.DefaultInitFuncConstructors), cliflag.NamedFlagSets{}
+	ccm.Register(constructors, &flags)
+	newCloud := func(*config.CompletedConfig) cloudprovider.Interface { return &cloud{} }
+	os.Exit(cli.Run(app.NewCloudControllerManagerCommand(opts, newCloud, constructors, names.CCMControllerAliases(), flags, wait.NeverStop)))
+}

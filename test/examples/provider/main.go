@@ -1,0 +1,44 @@
+// Command volume-provider-acme is an example provider. Acme's volume handles are RACK/NUMBER, and its configuration
+// says which zone each rack is in.
+package main
+
+import (
+	"context"
+	"regexp"
+
+	v1 "k8s.io/api/core/v1"
+
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+const driver = "disk.acme.example"
+
+var handleForm = regexp.MustCompile(`^([a-z0-9]+)/[0-9]+$`)
+
+type acme struct {
+	Zones map[string]string `json:"zones"`
+}
+
+func (a *acme) Configure(_ context.Context, config pluginsdk.Config) error {
+	return config.Decode(a)
+}
+
+func (a *acme) GetLabelsForVolume(_ context.Context, pv *v1.PersistentVolume) (map[string]string, error) {
+	if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != driver {
+		return nil, nil
+	}
+	// The API server accepts any text as a handle.
+	match := handleForm.FindStringSubmatch(pv.Spec.CSI.VolumeHandle)
+	if match == nil {
+		return nil, pluginsdk.Errorf(pluginsdk.InvalidVolume, "%.50q is not RACK/NUMBER", pv.Spec.CSI.VolumeHandle)
+	}
+	zone, known := a.Zones[match[1]]
+	if !known {
+		return nil, pluginsdk.Errorf(pluginsdk.NotFound, "there is no rack %s", match[1])
+	}
+	return map[string]string{v1.LabelTopologyZone: zone}, nil
+}
+
+func main() {
+	pluginsdk.Serve(pluginsdk.Info{Name: "acme", Claims: pluginsdk.Claims{CSIDrivers: []string{driver}}}, &acme{})
+}
