@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [soak, release]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, durationcheck, errorlint, gocritic, misspell, nilnesserr, revive, unconvert, unparam, usestdlibvars, wastedassign]

@@ -6,7 +6,18 @@ KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" {print $$2}' test/contro
 CONTROL_PLANE := $(CACHE)/control-plane-$(KUBE_VERSION)-$(shell cat test/controlplane/go.mod test/controlplane/main.go | cksum | cut -d' ' -f1)
 TOOL := go tool -modfile=test/tools/go.mod
 
-.PHONY: help build demo playground test control-plane lint generate check-generated clean
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
+CA_CERTIFICATES ?= /etc/ssl/certs/ca-certificates.crt
+IMAGE_BUILDER ?= docker
+IMAGE_TAG ?= $(shell awk '$$1 == "appVersion:" {print $$2}' deploy/chart/Chart.yaml)
+RENDER := helm template volume-controller-manager deploy/chart --namespace volume-manager
+# The packages whose exported API every later release keeps.
+PUBLIC := config plugin-sdk plugin-sdk/batch plugin-sdk/conformance plugin-sdk/host \
+	controllers/apis controllers/ccm controllers/decision controllers/gc controllers/labelfilter controllers/manager
+
+.PHONY: help build demo playground test control-plane bench soak fuzz dist images test-release \
+	lint generate check-generated check-api record-api clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
@@ -33,20 +44,61 @@ $(CONTROL_PLANE)/etcd:
 	@go build -C test/controlplane -o "$(CONTROL_PLANE)/controlplane" -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBE_VERSION)" .
 	@for name in kube-apiserver kube-scheduler kube-controller-manager etcd; do ln -sf controlplane "$(CONTROL_PLANE)/$$name"; done
 
-lint: ## Run go vet, golangci-lint, buf and shellcheck (.ci/run installs them)
-	go vet ./...
+bench: build control-plane ## Measure time, requests and memory against the floor; BENCHFLAGS="-sizes 1000" is quick
+	@go run ./test/bench $(BENCHFLAGS)
+
+soak: build control-plane ## Run everything under faults and the race detector; SOAKFLAGS="-duration 30m -seed 7"
+	go test -count=1 -timeout 0 -tags soak -v ./test/soak $(SOAKFLAGS)
+
+fuzz: ## Fuzz each parser for FUZZTIME (30s)
+	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),30s) "./$$(dirname "$$file")" || exit 1; done
+
+dist: ## Put static, stripped archives for PLATFORMS in dist/, with checksums
+	rm -rf dist
+	@for platform in $(PLATFORMS); do os=$${platform%/*} arch=$${platform#*/}; echo "Building $$platform"; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -buildvcs=auto -ldflags '-s -w' -o dist/$${os}_$$arch/ ./cmd/... && \
+		cp LICENSE dist/$${os}_$$arch/ && \
+		(cd dist/$${os}_$$arch && tar -czf ../volume-controller-manager_$(VERSION)_$${os}_$$arch.tar.gz *) || exit 1; done
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz > SHA256SUMS
+
+images: ## Build the four images from dist/, with IMAGE_BUILDER (docker or buildah), IMAGE_PREFIX and IMAGE_TAG
+	cp $(CA_CERTIFICATES) dist/ca-certificates.crt
+	@for name in $$(awk '$$1 == "FROM" && $$2 == "base" {print $$4}' deploy/Dockerfile); do \
+		$(IMAGE_BUILDER) build --file deploy/Dockerfile --target $$name --tag $(if $(IMAGE_PREFIX),$(IMAGE_PREFIX)/)$$name:$(IMAGE_TAG) dist || exit 1; done
+
+test-release: build control-plane ## Run the main job from an archive, the images and `go install` (needs root and buildah)
+	$(MAKE) dist PLATFORMS=linux/$(shell go env GOARCH)
+	go test -count=1 -tags release ./test/release
+
+lint: ## Run go vet, golangci-lint, buf, helm lint and shellcheck (.ci/run installs them)
+	go vet -tags soak,release ./...
 	golangci-lint run --timeout 20m
 	buf lint
+	helm lint --strict --quiet deploy/chart
 	shellcheck .ci/run
 
-generate: ## Write the generated files anew (needs buf)
+generate: ## Write the generated files anew (needs buf and helm)
 	buf generate
 	$(TOOL) controller-gen object paths=./controllers/apis
 	$(TOOL) controller-gen crd paths=./controllers/apis/internal/crds output:crd:dir=deploy/crds
+	cp deploy/crds/*.yaml deploy/chart/crds/
+	{ echo '# Generated from deploy/chart by `make generate`.'; $(RENDER); } | grep -v '^ *$$' > deploy/manifests/manager.yaml
+	{ echo '# Generated from deploy/chart by `make generate`.'; $(RENDER) --values test/harness/chart/values.yaml; } | grep -v '^ *$$' > test/harness/chart/rendered.yaml
+	go run ./test/docgen
 
 check-generated: generate ## Fail if a generated file, go.mod or go.sum is stale
 	go mod tidy -diff
 	@test -z "$$(git status --porcelain)" || { git status --short; echo "Run make generate, and commit the result." >&2; exit 1; }
+
+check-api: ## Fail if the protocol or the exported Go API breaks with the baseline in api/
+	buf breaking plugin-sdk/proto --against api/protocol.binpb
+	@for pkg in $(PUBLIC); do broken=$$($(TOOL) apidiff -incompatible api/$$(echo $$pkg | tr / _).export ./$$pkg) || exit 1; \
+		test -z "$$broken" || { echo "$$pkg breaks its API:"; echo "$$broken"; exit 1; }; done
+
+record-api: ## Make today's protocol and Go API the baseline, for a release
+	buf build plugin-sdk/proto --exclude-source-info --output api/protocol.binpb
+	@for pkg in $(PUBLIC); do GOFLAGS="$$(go env GOFLAGS) -trimpath" CGO_ENABLED=0 $(TOOL) apidiff -w api/$$(echo $$pkg | tr / _).export ./$$pkg || exit 1; done
 
 clean: ## Remove bin/ and dist/
 	rm -rf bin dist

@@ -22,7 +22,7 @@ type ceph struct{ node, controller *sim.Sidecar }
 
 func startCeph(w *h.World) ceph {
 	w.InstallCRDs()
-	w.ConfigFile += h.AddonsProvider
+	w.ConfigFile += w.AddonsProvider
 	c := ceph{
 		node:       w.StartSidecar("storage/rbd.nodeplugin-1", "node-1", "127.0.0.1", sim.NodeReclaim, sim.Rotate),
 		controller: w.StartSidecar("storage/rbd.ctrlplugin-a", "node-1", "127.0.0.1", sim.ControllerReclaim),

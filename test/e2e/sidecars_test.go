@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
@@ -90,7 +89,7 @@ func TestWhatTheSidecarsAreSent(t *testing.T) {
 		{"plaintext: true, serviceAccount: " + h.ManagerAccount, "the manager's own"},
 		{"plaintext: true", ""},
 	} {
-		w.ConfigFile = h.ConfigHeader + "providers:\n" + strings.Replace(h.AddonsProvider, "{", "{"+c.setting+", ", 1)
+		w.ConfigFile = h.ConfigHeader + "providers: [{name: csi-addons, config: {namespaces: [storage], " + c.setting + "}}]"
 		m := w.StartManager()
 		job := w.CreateJob(h.Rotation, fmt.Sprint("try-", i), claim, "")
 		if c.want == "" {

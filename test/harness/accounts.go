@@ -75,25 +75,16 @@ func (c *Cluster) Grant(account, namespace string, rules ...rbacv1.PolicyRule) {
 			RoleRef:  rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: meta.Name},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: ManagerNamespace, Name: account}},
 		})
-	c.waitForRight(account, authorizationv1.ResourceAttributes{Namespace: namespace, Group: "marker.example", Resource: marker, Verb: "mark"})
+	right := authorizationv1.ResourceAttributes{Namespace: namespace, Group: "marker.example", Resource: marker, Verb: "mark"}
+	Eventually(c.T, func() error { return Want(c.allowed(account, right), "the authorizer lacks the role of %s", account) })
 }
 
-func (c *Cluster) waitForRight(account string, right authorizationv1.ResourceAttributes) {
+func (c *Cluster) allowed(account string, right authorizationv1.ResourceAttributes) bool {
 	c.T.Helper()
-	Eventually(c.T, func() error {
-		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: userName(account), ResourceAttributes: &right}}
-		answer := Must(c.Kube.AuthorizationV1().SubjectAccessReviews().Create(c.T.Context(), review, metav1.CreateOptions{}))(c.T)
-		return Want(answer.Status.Allowed, "%s may not %s %s", account, right.Verb, right.Resource)
-	})
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: userName(account), ResourceAttributes: &right}}
+	return Must(c.Kube.AuthorizationV1().SubjectAccessReviews().Create(c.T.Context(), review, metav1.CreateOptions{}))(c.T).Status.Allowed
 }
 
 func userName(account string) string {
 	return "system:serviceaccount:" + ManagerNamespace + ":" + account
-}
-
-// ManagerKubeconfig returns the kubeconfig of ManagerAccount.
-func (c *Cluster) ManagerKubeconfig() string {
-	c.T.Helper()
-	c.managerOnce.Do(func() { c.managerConfig = c.Account(ManagerAccount, Rule("*", "*", "*")) })
-	return c.managerConfig
 }

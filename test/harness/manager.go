@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -45,16 +46,6 @@ func (c *Clouds) Env() []string {
 // ConfigHeader starts a configuration file.
 const ConfigHeader = "apiVersion: config.volume-manager.io/v1alpha1\nkind: VolumeControllerManagerConfiguration\n"
 
-// Config is a configuration file with both providers, last, so that more can be appended.
-func (c *Clouds) Config() string {
-	return ConfigHeader + fmt.Sprintf(`providers:
-- name: aws
-  config: {regions: [%s], endpoint: %q}
-- name: gce
-  config: {project: %s, region: %s, endpoint: %q}
-`, AWSRegion, c.EC2.URL, GCEProject, GCERegion, c.GCE.URL)
-}
-
 // EBSVolumeID returns the nth volume ID.
 func EBSVolumeID(n int) string { return fmt.Sprintf("vol-%017x", n) }
 
@@ -67,8 +58,10 @@ func PDHandle(zone, name string) string {
 type World struct {
 	*Cluster
 	*Clouds
-	// ConfigFile is the content of the --config of each manager that starts from now on.
-	ConfigFile string
+	// ConfigFile and Args are those of each manager that starts from now on. At first they are the chart's, with the
+	// providers aws and gce, and without the webhook. Appending AddonsProvider to ConfigFile adds the third provider.
+	ConfigFile, AddonsProvider string
+	Args                       []string
 	// Environment is added to theirs.
 	Environment []string
 	// ManagerBinary, if set, stands in for the one in bin/.
@@ -79,19 +72,25 @@ type World struct {
 func StartWorld(t T) *World {
 	t.Helper()
 	w := &World{Cluster: StartCluster(t), Clouds: StartClouds(t)}
-	w.ConfigFile, w.Environment = w.Clouds.Config(), append(w.Env(), "POD_NAMESPACE="+ManagerNamespace, "KUBECONFIG=")
+	chart := renderedForTests(t)
+	w.ConfigFile, w.AddonsProvider = splitAddons(t, chart.ConfigFile(t, w.Clouds))
+	w.Args, w.Environment = append(chart.Args(t), "--webhook-port=0"), append(w.Env(), "KUBECONFIG=")
 	return w
 }
 
-func (w *World) command(args []string) (string, []string) {
+func (w *World) command(own []string) (binary string, args []string) {
 	w.T.Helper()
-	binary := Binary(w.T, "volume-controller-manager")
-	args = append([]string{"--config=" + WriteFile(w.T, "config.yaml", w.ConfigFile)}, args...)
-	if !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") }) {
-		args = append(args, "--kubeconfig="+w.ManagerKubeconfig())
+	binary = cmp.Or(w.ManagerBinary, Binary(w.T, "volume-controller-manager"))
+	all := slices.Concat(w.Args, []string{"--config=" + WriteFile(w.T, "config.yaml", w.ConfigFile), "--plugin-dir=" + Path(w.T, "bin")}, own)
+	if !slices.ContainsFunc(all, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig=") }) {
+		all = append(all, "--kubeconfig="+w.ManagerKubeconfig())
 	}
-	if w.ManagerBinary != "" {
-		return w.ManagerBinary, append(args, "--plugin-dir="+Path(w.T, "bin"))
+	// A later flag replaces an earlier one, where the manager would add lists up.
+	for i, arg := range all {
+		name, _, isFlag := strings.Cut(arg, "=")
+		if !isFlag || !slices.ContainsFunc(all[i+1:], func(later string) bool { return strings.HasPrefix(later, name+"=") }) {
+			args = append(args, arg)
+		}
 	}
 	return binary, args
 }

@@ -26,8 +26,6 @@ const (
 	DriverNamespace = "storage"
 	// SidecarAccount has no rights. The sidecars get its tokens.
 	SidecarAccount = ManagerAccount + "-sidecar-client"
-	// AddonsProvider continues Clouds.Config.
-	AddonsProvider = "- name: csi-addons\n  config: {namespaces: [" + DriverNamespace + "]}\n"
 )
 
 // Operation has the names that a user knows an operation by.

@@ -1,0 +1,86 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: csiaddonsnodes.csiaddons.openshift.io
+spec:
+  group: csiaddons.openshift.io
+  names:
+    kind: CSIAddonsNode
+    listKind: CSIAddonsNodeList
+    plural: csiaddonsnodes
+    singular: csiaddonsnode
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.driver.name
+      name: Driver
+      type: string
+    - jsonPath: .spec.driver.nodeID
+      name: Node
+      type: string
+    - jsonPath: .spec.driver.endpoint
+      name: Endpoint
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: CSIAddonsNode is a csi-addons sidecar's registration, which the
+          sidecar itself writes.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: SidecarSpec says where a sidecar is.
+            properties:
+              driver:
+                description: SidecarDriver is the CSI driver that a sidecar stands
+                  beside.
+                properties:
+                  endpoint:
+                    description: pod://POD.NAMESPACE:PORT
+                    type: string
+                  name:
+                    type: string
+                  nodeID:
+                    type: string
+                required:
+                - endpoint
+                - name
+                - nodeID
+                type: object
+            required:
+            - driver
+            type: object
+          status:
+            description: SidecarStatus is written by the manager of csi-addons. Ours
+              neither reads nor writes it.
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

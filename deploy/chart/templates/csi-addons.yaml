@@ -1,0 +1,47 @@
+{{- define "vcm.rules.sidecars" }}
+- {apiGroups: [csiaddons.openshift.io], resources: [csiaddonsnodes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+{{- end }}
+
+{{- $provider := index .Values.providers "csi-addons" | default dict }}
+{{- if $provider.enabled }}
+{{- if $provider.config.serviceAccount }}
+{{- fail "providers.csi-addons.config.serviceAccount: the chart makes that account itself" }}
+{{- end }}
+# The sidecars get this account's tokens. Never grant it a right.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "vcm.metadata" (list . "-sidecar-client" .Release.Namespace) | nindent 2 }}
+automountServiceAccountToken: false
+{{- include "vcm.grant" (list . "-sidecar-token" .Release.Namespace (printf "- {apiGroups: [\"\"], resources: [serviceaccounts/token], resourceNames: [%s-sidecar-client], verbs: [create]}" (include "vcm.name" .))) }}
+
+{{- range $namespace := $provider.config.namespaces | default (list .Release.Namespace) | uniq }}
+{{- include "vcm.grant" (list $ "-sidecars" $namespace (include "vcm.rules.sidecars" $)) }}
+{{- if $provider.networkPolicy.enabled }}
+{{- if and (eq $namespace $.Release.Namespace) (empty $provider.networkPolicy.podSelector) }}
+{{- fail "providers.csi-addons.networkPolicy: in the release's own namespace it needs a podSelector, or it would shut the webhook in" }}
+{{- end }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "vcm.metadata" (list $ "" $namespace) | nindent 2 }}
+spec:
+  podSelector: {{ toJson $provider.networkPolicy.podSelector }}
+  policyTypes: [Ingress]
+  ingress:
+  - from:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: {{ quote $.Release.Namespace }}}
+      podSelector:
+        matchLabels:
+          {{- include "vcm.selector" $ | nindent 10 }}
+    ports:
+    {{- range $provider.networkPolicy.ports }}
+    - {protocol: TCP, port: {{ . }}}
+    {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

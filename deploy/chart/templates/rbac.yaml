@@ -1,0 +1,71 @@
+{{- define "vcm.rules.core" }}
+- {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end }}
+
+{{- define "vcm.rules.lease" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "vcm.name" . }}], verbs: [get, update]}
+{{- end }}
+
+{{- define "vcm.rules.pv-label" }}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+{{- end }}
+
+{{- define "vcm.rules.schedule" }}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [persistentvolumes, namespaces], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs, encryptionkeyrotationcronjobs], verbs: [list, watch, create, patch, delete]}
+{{- end }}
+
+{{- define "vcm.rules.cronjob" }}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs, encryptionkeyrotationcronjobs], verbs: [get, list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs/status, encryptionkeyrotationcronjobs/status], verbs: [patch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacejobs, encryptionkeyrotationjobs], verbs: [list, watch, create, delete]}
+{{- end }}
+
+{{- define "vcm.rules.job" }}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs, encryptionkeyrotationcronjobs, reclaimspacejobs, encryptionkeyrotationjobs], verbs: [list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacejobs/status, encryptionkeyrotationjobs/status], verbs: [patch]}
+{{- end }}
+
+{{- $own := .Release.Namespace -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "vcm.metadata" (list . "" $own) | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- include "vcm.grant" (list . "" "" (include "vcm.rules.core" .)) }}
+{{- include "vcm.grant" (list . "-lease" $own (include "vcm.rules.lease" .)) }}
+
+{{- range $name := list "pv-label" "schedule" "cronjob" "job" }}
+{{- if index $.Values.controllers $name }}
+{{- include "vcm.grant" (list $ (printf "-%s" $name) "" (include (printf "vcm.rules.%s" $name) $)) }}
+{{- end }}
+{{- end }}
+
+{{- if or .Values.controllers.schedule .Values.controllers.cronjob .Values.controllers.job }}
+{{- $settings := .Values.scheduleConfigMap | default (printf "%s/csi-addons-config" $own) | splitList "/" }}
+{{- include "vcm.grant" (list . "-settings" (first $settings) (printf "- {apiGroups: [\"\"], resources: [configmaps], resourceNames: [%q], verbs: [list, watch]}" (last $settings))) }}
+{{- end }}
+
+{{- if and .Values.controllers.gc .Values.gc.rules }}
+{{- range $scope := .Values.gc.namespaces | default (list $own) | uniq }}
+{{- include "vcm.grant" (list $ "-gc" (ternary "" $scope (eq $scope "*")) (toYaml $.Values.gc.rules)) }}
+{{- end }}
+{{- end }}
+
+{{- range $name, $provider := .Values.providers }}
+{{- if and $provider.enabled $provider.clusterRules }}
+{{- include "vcm.grant" (list $ (printf "-provider-%s" $name) "" (toYaml $provider.clusterRules)) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,89 @@
+package harness
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
+)
+
+// Rendered is the output of the chart.
+type Rendered []*unstructured.Unstructured
+
+func renderedForTests(t T) Rendered {
+	return Decode(t, string(Must(os.ReadFile(Path(t, "test/harness/chart/rendered.yaml")))(t)))
+}
+
+func (r Rendered) first(t T, kind string) *unstructured.Unstructured {
+	t.Helper()
+	i := slices.IndexFunc(r, func(obj *unstructured.Unstructured) bool { return obj.GetKind() == kind })
+	if i < 0 {
+		t.Fatalf("the chart has no %s", kind)
+	}
+	return r[i]
+}
+
+// Deployment returns the manager's.
+func (r Rendered) Deployment(t T) (deployment appsv1.Deployment) {
+	Check(t, runtime.DefaultUnstructuredConverter.FromUnstructured(r.first(t, "Deployment").Object, &deployment))
+	return deployment
+}
+
+// Args returns the manager's arguments.
+func (r Rendered) Args(t T) []string { return r.Deployment(t).Spec.Template.Spec.Containers[0].Args }
+
+// ConfigFile returns the manager's configuration, pointed at the simulated clouds.
+func (r Rendered) ConfigFile(t T, clouds *Clouds) string {
+	content, _, _ := unstructured.NestedString(r.first(t, "ConfigMap").Object, "data", "config.yaml")
+	return strings.NewReplacer("EC2_URL", clouds.EC2.URL, "GCE_URL", clouds.GCE.URL).Replace(content)
+}
+
+// splitAddons takes the provider csi-addons out of a configuration, as most tests have no CRDs for it. Appending the
+// entry to the rest puts it back.
+func splitAddons(t T, configFile string) (rest, entry string) {
+	var config map[string]any
+	Check(t, yaml.Unmarshal([]byte(configFile), &config))
+	config["providers"] = slices.DeleteFunc(config["providers"].([]any), func(provider any) bool {
+		found := provider.(map[string]any)["name"] == "csi-addons"
+		if found {
+			entry = "- " + string(Must(json.Marshal(provider))(t)) + "\n"
+		}
+		return found
+	})
+	return string(Must(yaml.Marshal(config))(t)), entry
+}
+
+// ManagerKubeconfig returns the kubeconfig of ManagerAccount, which has the chart's rights and no others.
+func (c *Cluster) ManagerKubeconfig() string {
+	c.T.Helper()
+	c.managerOnce.Do(func() {
+		c.Namespace(ManagerNamespace)
+		c.Namespace(DriverNamespace)
+		for _, obj := range renderedForTests(c.T) {
+			if kind := obj.GetKind(); strings.Contains(kind, "Role") || kind == "ServiceAccount" || kind == "Secret" {
+				c.ApplyObjects(obj)
+			}
+		}
+		c.managerConfig = c.Account(ManagerAccount)
+		c.WaitForAuthorizer()
+	})
+	return c.managerConfig
+}
+
+// WaitForAuthorizer waits until the authorizer's caches have every role and binding so far.
+func (c *Cluster) WaitForAuthorizer() {
+	c.T.Helper()
+	c.Grant("marker", "")
+	c.Grant("marker", ManagerNamespace)
+}
+
+// May asks whether ManagerAccount has a right.
+func (c *Cluster) May(verb, resource, namespace string) bool {
+	return c.allowed(ManagerAccount, authorizationv1.ResourceAttributes{Verb: verb, Resource: resource, Namespace: namespace})
+}

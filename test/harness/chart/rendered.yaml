@@ -1,0 +1,516 @@
+# Generated from deploy/chart by `make generate`.
+---
+# Source: volume-controller-manager/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: volume-controller-manager
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: volume-controller-manager
+      app.kubernetes.io/instance: "volume-controller-manager"
+---
+# Source: volume-controller-manager/templates/csi-addons.yaml
+# The sidecars get this account's tokens. Never grant it a right.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: volume-controller-manager-sidecar-client
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+automountServiceAccountToken: false
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: volume-controller-manager
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+---
+# Source: volume-controller-manager/templates/webhook.yaml
+# The manager fills this in. It is made here because a right to create Secrets cannot be kept to one name.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: volume-controller-manager-webhook
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+---
+# Source: volume-controller-manager/templates/deployment.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: volume-controller-manager
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+data:
+  config.yaml: |
+    apiVersion: config.volume-manager.io/v1alpha1
+    kind: VolumeControllerManagerConfiguration
+    providers:
+    - config:
+        endpoint: EC2_URL
+        regions:
+        - us-west-2
+      name: aws
+    - config:
+        namespaces:
+        - storage
+        serviceAccount: volume-controller-manager-sidecar-client
+      name: csi-addons
+    - config:
+        endpoint: GCE_URL
+        project: shop-beta
+        region: europe-west1
+      name: gce
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: volume-controller-manager
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [""], resources: [events], verbs: [get, create, patch]}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: volume-controller-manager-pv-label
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: volume-controller-manager-schedule
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [persistentvolumes, namespaces], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs, encryptionkeyrotationcronjobs], verbs: [list, watch, create, patch, delete]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: volume-controller-manager-cronjob
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs, encryptionkeyrotationcronjobs], verbs: [get, list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs/status, encryptionkeyrotationcronjobs/status], verbs: [patch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacejobs, encryptionkeyrotationjobs], verbs: [list, watch, create, delete]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: volume-controller-manager-job
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs, encryptionkeyrotationcronjobs, reclaimspacejobs, encryptionkeyrotationjobs], verbs: [list, watch]}
+- {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacejobs/status, encryptionkeyrotationjobs/status], verbs: [patch]}
+---
+# Source: volume-controller-manager/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: volume-controller-manager-webhook
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [volume-controller-manager], verbs: [list, watch, patch]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager-pv-label
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-pv-label}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager-schedule
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-schedule}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager-cronjob
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-cronjob}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager-job
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-job}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager-webhook
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-webhook}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/csi-addons.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: volume-controller-manager-sidecar-token
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [volume-controller-manager-sidecar-client], verbs: [create]}
+---
+# Source: volume-controller-manager/templates/csi-addons.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: volume-controller-manager-sidecars
+  namespace: "storage"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [csiaddons.openshift.io], resources: [csiaddonsnodes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: volume-controller-manager-lease
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [volume-controller-manager], verbs: [get, update]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: volume-controller-manager-settings
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["csi-addons-config"], verbs: [list, watch]}
+---
+# Source: volume-controller-manager/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: volume-controller-manager-webhook
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+rules:
+- {apiGroups: [""], resources: [secrets], resourceNames: [volume-controller-manager-webhook], verbs: [list, watch, patch]}
+---
+# Source: volume-controller-manager/templates/csi-addons.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: volume-controller-manager-sidecar-token
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: volume-controller-manager-sidecar-token}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/csi-addons.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: volume-controller-manager-sidecars
+  namespace: "storage"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: volume-controller-manager-sidecars}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: volume-controller-manager-lease
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: volume-controller-manager-lease}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: volume-controller-manager-settings
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: volume-controller-manager-settings}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/webhook.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: volume-controller-manager-webhook
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: volume-controller-manager-webhook}
+subjects:
+- {kind: ServiceAccount, name: volume-controller-manager, namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/deployment.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: volume-controller-manager
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+spec:
+  selector:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+  ports:
+  - {name: https, port: 10270, targetPort: https}
+  - {name: webhook, port: 443, targetPort: webhook}
+---
+# Source: volume-controller-manager/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: volume-controller-manager
+  namespace: "volume-manager"
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: volume-controller-manager
+      app.kubernetes.io/instance: "volume-controller-manager"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: volume-controller-manager
+        app.kubernetes.io/instance: "volume-controller-manager"
+      annotations:
+        checksum/config: 35a93470ad04e2dc7fa78d5bd3e6d131f91059198dc315fe4b712ddb2976a345
+    spec:
+      serviceAccountName: volume-controller-manager
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+        runAsGroup: 65532
+        runAsUser: 65532
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: volume-controller-manager
+            app.kubernetes.io/instance: "volume-controller-manager"
+      initContainers:
+      - name: provider-aws
+        image: "volume-provider-aws:v0.1.0"
+        imagePullPolicy: IfNotPresent
+        args: [install, /plugins]
+        resources: {"limits":{"memory":"768Mi"},"requests":{"cpu":"50m","memory":"192Mi"}}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: plugins, mountPath: /plugins}
+      - name: provider-csi-addons
+        image: "volume-provider-csi-addons:v0.1.0"
+        imagePullPolicy: IfNotPresent
+        args: [install, /plugins]
+        resources: {"limits":{"memory":"768Mi"},"requests":{"cpu":"50m","memory":"192Mi"}}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: plugins, mountPath: /plugins}
+      - name: provider-gce
+        image: "volume-provider-gce:v0.1.0"
+        imagePullPolicy: IfNotPresent
+        args: [install, /plugins]
+        resources: {"limits":{"memory":"768Mi"},"requests":{"cpu":"50m","memory":"192Mi"}}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: plugins, mountPath: /plugins}
+      containers:
+      - name: manager
+        image: "volume-controller-manager:v0.1.0"
+        imagePullPolicy: IfNotPresent
+        args:
+        - --config=/config/config.yaml
+        - --plugin-dir=/plugins
+        - --controllers=cronjob,gc,job,pv-label,schedule
+        - --manager-namespace=volume-manager
+        - --leader-elect-resource-name=volume-controller-manager
+        # Scrapers bring a token, so the manager needs no right to the client CAs in kube-system.
+        - --authentication-skip-lookup
+        - --webhook-port=9443
+        - --webhook-name=volume-controller-manager
+        ports:
+        - {name: https, containerPort: 10270}
+        - {name: webhook, containerPort: 9443}
+        startupProbe:
+          httpGet: {path: /livez, port: https, scheme: HTTPS}
+          periodSeconds: 2
+          failureThreshold: 45
+        livenessProbe:
+          httpGet: {path: /livez, port: https, scheme: HTTPS}
+          timeoutSeconds: 5
+        readinessProbe:
+          httpGet: {path: /readyz, port: https, scheme: HTTPS}
+          periodSeconds: 5
+          timeoutSeconds: 5
+        # The Service must stop sending calls before the webhook stops taking them.
+        lifecycle:
+          preStop:
+            sleep: {seconds: 5}
+        terminationMessagePolicy: FallbackToLogsOnError
+        resources: {"limits":{"memory":"768Mi"},"requests":{"cpu":"50m","memory":"192Mi"}}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: config, mountPath: /config, readOnly: true}
+        - {name: plugins, mountPath: /plugins, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
+      volumes:
+      - {name: config, configMap: {name: volume-controller-manager}}
+      - {name: plugins, emptyDir: {}}
+      - {name: tmp, emptyDir: {}}
+---
+# Source: volume-controller-manager/templates/webhook.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: volume-controller-manager
+  labels:
+    app.kubernetes.io/name: volume-controller-manager
+    app.kubernetes.io/instance: "volume-controller-manager"
+webhooks:
+- name: pv-label.volume-manager.io
+  clientConfig:
+    service: {namespace: "volume-manager", name: volume-controller-manager, path: /mutate-persistentvolume}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumes]}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  # A volume must never be refused for want of labels. The controller catches up.
+  failurePolicy: Ignore
+  timeoutSeconds: 5
