@@ -36,7 +36,7 @@ test: build control-plane ## Run all tests; TESTFLAGS goes to `go test`
 	go test -count=1 -timeout 40m $(TESTFLAGS) ./...
 
 control-plane: $(if $(KUBEBUILDER_ASSETS),,$(CONTROL_PLANE)/etcd) ## Build etcd and Kubernetes once, and print their folder
-	@echo $(or $(KUBEBUILDER_ASSETS),$(CONTROL_PLANE))
+	@$(if $(filter control-plane,$(MAKECMDGOALS)),echo $(or $(KUBEBUILDER_ASSETS),$(CONTROL_PLANE)),:)
 
 $(CONTROL_PLANE)/etcd:
 	@echo "Building etcd and Kubernetes $(KUBE_VERSION) from source, once, into $(CONTROL_PLANE). This takes minutes, and prints nothing meanwhile." >&2
@@ -44,7 +44,7 @@ $(CONTROL_PLANE)/etcd:
 	@go build -C test/controlplane -o "$(CONTROL_PLANE)/controlplane" -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBE_VERSION)" .
 	@for name in kube-apiserver kube-scheduler kube-controller-manager etcd; do ln -sf controlplane "$(CONTROL_PLANE)/$$name"; done
 
-bench: build control-plane ## Measure time, requests and memory against the floor; BENCHFLAGS="-sizes 1000" is quick
+bench: build control-plane ## Measure time, requests and memory against the floor; BENCHFLAGS="--sizes 1000" is quick
 	@go run ./test/bench $(BENCHFLAGS)
 
 soak: build control-plane ## Run everything under faults and the race detector; SOAKFLAGS="-duration 30m -seed 7"

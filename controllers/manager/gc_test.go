@@ -162,7 +162,11 @@ func TestRightsAndTypesChangeAtRunTime(t *testing.T) {
 	r.wantNoForbidden()
 
 	t.Log("a right is revoked: one 403 drops the type, and the next review knows")
+	mark = r.Mark()
 	r.nextReview()
+	h.Eventually(t, func() error {
+		return h.Want(len(r.Requests(account, mark).To("serviceaccounts")) > 0, "the review is not over")
+	})
 	r.Grant(account, "shop", h.Rule("", "configmaps", collect))
 	services := []h.Ref{}
 	for _, name := range []string{"a", "b", "c"} {

@@ -38,11 +38,11 @@ func showLabels(w *h.World) *h.Manager {
 	fmt.Printf("\nThe disk of orders is in us-west-2b. The scheduler puts its pod on %s, where the disk cannot be attached.\n", schedulePod(w))
 
 	heading("See what would change, before anything does")
-	show(w, "plan")
+	show(w, "plan", "--controllers=pv-label")
 
 	heading("The cure: start the manager")
 	manager := w.StartManager()
-	fmt.Printf("The manager is process %d. Its providers are processes %d (aws) and %d (gce).\n\n",
+	fmt.Printf("The manager is process %d. The providers aws and gce are processes %d and %d.\n\n",
 		manager.PID(), manager.Child("volume-provider-aws"), manager.Child("volume-provider-gce"))
 	manager.WaitForState("pv-label", "labelled", 3)
 	printVolumes(w)

@@ -19,7 +19,11 @@ func main() {
 		w := h.StartWorld(t)
 		w.StartScheduler()
 		w.StartControllerManager("persistentvolume-binder-controller")
+		prepareSchedules(w)
+		prepareGarbage(w)
 		manager := showLabels(w)
+		showSchedules(w, manager)
+		showGarbage(w)
 
 		if *playground {
 			heading("The cluster stays up until Ctrl-C. In another terminal:")

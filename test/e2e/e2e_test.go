@@ -22,7 +22,7 @@ const (
 func start(t *testing.T) *h.World {
 	t.Parallel()
 	w := h.StartWorld(t)
-	t.Cleanup(func() { wantNone(t, "forbidden requests", w.Requests(h.ManagerAccount, 0).Forbidden()) })
+	t.Cleanup(func() { wantNone(t, "forbidden requests", w.Requests(h.ManagerAccount, 0).Forbidden().Where(w.WhileReady)) })
 	return w
 }
 

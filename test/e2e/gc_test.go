@@ -72,7 +72,7 @@ func TestTheCollectorDeletesOnlyWhatIsProvablyStale(t *testing.T) {
 	m := w.StartManager(append(flags, collector)...)
 	w.WaitForEvent("app", "StaleChildrenDeleted", "Deleted 20 of")
 	h.Check(t, w.Gone(stale...))
-	m.WaitForState("gc", "waiting", 3)
+	m.WaitForState("gc", "waiting", 4) // The first too, for its child of generation 3.
 	w.WantKept(append(kept, notYet)...)
 
 	t.Log("the apply is finished without the one child")

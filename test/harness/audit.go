@@ -18,9 +18,10 @@ type Request struct {
 	Ref  struct {
 		APIGroup, Resource, Subresource, Namespace, Name string
 	} `json:"objectRef"`
-	Status struct{ Code int } `json:"responseStatus"`
-	At     time.Time          `json:"stageTimestamp"`
-	Stage  string
+	Status   struct{ Code int } `json:"responseStatus"`
+	At       time.Time          `json:"stageTimestamp"`
+	Received time.Time          `json:"requestReceivedTimestamp"`
+	Stage    string
 }
 
 func (r Request) String() string { return fmt.Sprintf("%s %s: %d", r.Verb, r.URI, r.Status.Code) }

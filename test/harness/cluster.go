@@ -2,11 +2,14 @@ package harness
 
 import (
 	"crypto/rand"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
@@ -29,6 +32,12 @@ var loopbackKeyPair = sync.OnceValues(func() (keyPair, error) {
 	return keyPair{certificate, key}, err
 })
 
+// LoopbackCertificate returns the API servers', for a proxy in front of one.
+func LoopbackCertificate(t T) tls.Certificate {
+	pair := Must(loopbackKeyPair())(t)
+	return Must(tls.X509KeyPair(pair.cert, pair.key))(t)
+}
+
 // Cluster is an etcd and a kube-apiserver, with an administrator's clients.
 type Cluster struct {
 	T          T
@@ -41,6 +50,7 @@ type Cluster struct {
 	auditPath     string
 	apiServer     *Process
 	apiServerArgs []string
+	starts        [][2]time.Time
 	managerOnce   sync.Once
 	managerConfig string
 }
@@ -101,6 +111,8 @@ func (c *Cluster) start(program string, args ...string) *Process {
 // StartAPIServer starts it again after KillAPIServer, and waits until it is ready.
 func (c *Cluster) StartAPIServer() {
 	c.T.Helper()
+	from := time.Now()
+	defer func() { c.starts = append(c.starts, [2]time.Time{from, time.Now()}) }()
 	c.apiServer = c.start("kube-apiserver", c.apiServerArgs...)
 	c.apiServer.Eventually(func() error {
 		if err := c.Kube.Discovery().RESTClient().Get().AbsPath("/readyz").Do(c.T.Context()).Error(); err != nil {
@@ -109,6 +121,11 @@ func (c *Cluster) StartAPIServer() {
 		_, err := c.Kube.CoreV1().Namespaces().Get(c.T.Context(), metav1.NamespaceDefault, metav1.GetOptions{})
 		return err
 	})
+}
+
+// WhileReady is a condition for Requests.Where. An API server that is starting refuses everyone until it has read the roles.
+func (c *Cluster) WhileReady(r Request) bool {
+	return !slices.ContainsFunc(c.starts, func(start [2]time.Time) bool { return r.Received.After(start[0]) && r.Received.Before(start[1]) })
 }
 
 // KillAPIServer leaves etcd running.

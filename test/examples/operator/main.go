@@ -26,7 +26,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	cluster.QPS = 50
+	cluster.QPS, cluster.Burst = 50, 100
 	collector, err := gc.NewCollector(cluster)
 	if err != nil {
 		log.Fatal(err)

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/gc"
+	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
+)
+
+// collect has owners of 100 children each, of which a tenth is stale.
+func (b *bench) collect(t h.T, n int) {
+	w := h.StartWorld(t)
+	var owners []h.Owner
+	for i := range (n + 99) / 100 {
+		owners = append(owners, w.Owner(fmt.Sprint("shop/app-", i)))
+		owners[i].Commit(2)
+	}
+	h.Parallel(t, n, func(i int) error {
+		owner := owners[i/100]
+		child := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("child-", i)}, Data: map[string]string{"settings": strings.Repeat("x", 1000)}}
+		dress(child)
+		gc.Stamp(child, metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: owner.GetName(), UID: owner.GetUID()}, int64(1+min(i%10, 1)))
+		_, err := w.Kube.CoreV1().ConfigMaps("shop").Create(t.Context(), child, metav1.CreateOptions{})
+		return err
+	})
+	w.Grant(h.ManagerAccount, "shop", h.Rule("", "configmaps,services,serviceaccounts", "get,list,watch,delete"))
+	w.ManagerKubeconfig()
+	start := time.Now()
+	m := w.StartManager("--controllers=gc", "--gc-namespaces=shop", "--providers=")
+	await(t, m, n/10, "volume_manager_gc_deletions_total")
+	r := measure(w, h.ManagerAccount, 0, start)
+	b.record("collect a tenth of the children", n, "%.2f deletes each, %d 403s, %.1fs", float64(r.writes)/float64(n/10), r.forbidden, r.took.Seconds())
+	b.record("collect: manager's memory", n, "%s", peakMiB(t, m.PID()))
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"syscall"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
+	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
+)
+
+const cloudLatency = 100 * time.Millisecond
+
+// newDisk creates the ith disk, on AWS and GCE in turn, and returns a volume for it.
+func newDisk(w *h.World, i int) *v1.PersistentVolume {
+	name := fmt.Sprintf("pvc-%036d", i)
+	pv := h.NewVolume(name, h.CSI(h.EBSDriver, h.EBSVolumeID(i)))
+	if i%2 == 0 {
+		w.EC2.Add(h.AWSRegion, sim.Volume{ID: h.EBSVolumeID(i), Zone: "us-west-2a"})
+	} else {
+		w.GCE.Add(h.GCEProject, sim.Disk{Name: name, Zones: []string{"europe-west1-b"}})
+		pv.Spec.PersistentVolumeSource = h.CSI(h.PDDriver, h.PDHandle("europe-west1-b", name))
+	}
+	dress(pv)
+	return pv
+}
+
+func backlog(t h.T, n int) *h.World {
+	w := h.StartWorld(t)
+	w.EC2.SetLatency(cloudLatency)
+	w.GCE.SetLatency(cloudLatency)
+	h.Parallel(t, n, func(i int) error {
+		_, err := w.Kube.CoreV1().PersistentVolumes().Create(t.Context(), newDisk(w, i), metav1.CreateOptions{})
+		return err
+	})
+	return w
+}
+
+func labelsFloor(t h.T, n int) result {
+	const patch = `{"metadata": {"labels": {"topology.kubernetes.io/zone": "us-west-2a", "topology.kubernetes.io/region": "us-west-2"}}, "spec": {"nodeAffinity":
+		{"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["us-west-2a"]}]}]}}}}`
+	return floor(backlog(t, n), n, func(send func(*rest.Request, string) error, client rest.Interface, i int) error {
+		return send(client.Patch(types.MergePatchType).AbsPath("/api/v1/persistentvolumes", fmt.Sprintf("pvc-%036d", i)), patch)
+	})
+}
+
+func (b *bench) labels(t h.T, n int, floor result) {
+	w := backlog(t, n)
+	w.ManagerKubeconfig()
+	m := w.StartManager("--controllers=pv-label")
+	go b.profile(w, m, "labels-cpu", "profile?seconds=5")
+	awaitState(t, m, n, "pv-label", "labelled")
+	// The clock starts when the controller first asks for the volumes, so its list and its lookups count.
+	first := w.Requests(h.ManagerAccount, 0).To("persistentvolumes")[0]
+	r := measure(w, h.ManagerAccount, 0, first.Received)
+	b.record("backlog of PVs: time", n, "%s", r.against(floor))
+	b.record("backlog of PVs: requests", n, "%.2f writes a PV, %d PVs a cloud call", float64(r.writes)/float64(n), n/(len(w.EC2.Requests())+len(w.GCE.Requests())))
+	b.record("backlog of PVs: manager's CPU", n, "%.1fs", m.Metric("process_cpu_seconds_total"))
+	b.record("backlog of PVs: manager's memory", n, "%s", peakMiB(t, m.PID()))
+	for _, provider := range []string{"aws", "gce"} {
+		b.record("backlog of PVs: memory of "+provider, n, "%s", peakMiB(t, m.Child("volume-provider-"+provider)))
+	}
+}
+
+func percentile99(samples []time.Duration) time.Duration {
+	slices.Sort(samples)
+	return samples[len(samples)*99/100-1].Round(100 * time.Microsecond)
+}
+
+// latency does not depend on the size, and is filed under the first.
+func (b *bench) latency(t h.T) {
+	const samples = 200
+	n, w, port := b.sizes[0], backlog(t, 0), h.FreePort()
+	leader := w.StartManager(fmt.Sprint("--webhook-port=", port))
+	leader.WaitForLog(`"Controller started" controller="pv-label"`)
+
+	client := h.InsecureClient()
+	client.Transport.(*http.Transport).DisableKeepAlives = false
+	var admitted, labelled []time.Duration
+	changes := h.Must(w.Kube.CoreV1().PersistentVolumes().Watch(t.Context(), metav1.ListOptions{LabelSelector: v1.LabelTopologyZone}))(t)
+	defer changes.Stop()
+	for i := range samples {
+		pv := newDisk(w, i)
+		review := fmt.Appendf(nil, `{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
+			"request": {"uid": "1", "operation": "CREATE", "kind": {"version": "v1", "kind": "PersistentVolume"}, "object": %s}}`, h.Must(json.Marshal(pv))(t))
+		start := time.Now()
+		response, err := client.Post(fmt.Sprintf("https://127.0.0.1:%d/mutate-persistentvolume", port), "application/json", bytes.NewReader(review))
+		h.Check(t, err)
+		answer, _ := io.ReadAll(response.Body)
+		admitted = append(admitted, time.Since(start)-cloudLatency)
+		h.Check(t, response.Body.Close())
+		h.Check(t, h.Want(bytes.Contains(answer, []byte(`"patch"`)), "not patched: %s", answer))
+
+		w.CreateVolume(pv)
+		start = time.Now()
+		<-changes.ResultChan()
+		labelled = append(labelled, time.Since(start)-cloudLatency)
+	}
+	b.record("one new PV, over the cloud's latency: p99", n, "webhook %s, controller %s", percentile99(admitted), percentile99(labelled))
+
+	var slowest time.Duration
+	for range 5 {
+		standby := w.StartManager()
+		start := time.Now()
+		leader.Shutdown()
+		standby.WaitForLog(`"Controller started" controller="pv-label"`)
+		slowest, leader = max(slowest, time.Since(start)), standby
+	}
+	b.record("handover on SIGTERM: slowest of 5", n, "%.1fs", slowest.Seconds())
+
+	frozen, start := leader.Child("volume-provider-aws"), time.Now()
+	h.Check(t, syscall.Kill(frozen, syscall.SIGSTOP))
+	leader.WaitForMetric(1, "volume_manager_provider_restarts_total")
+	b.record("a frozen provider is replaced in", n, "%.1fs", time.Since(start).Seconds())
+}

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
+	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
+)
+
+const namespaces = 20
+
+func claimAt(i int) (namespace, name string) {
+	return fmt.Sprint("team-", i%namespaces), fmt.Sprint("data-postgresql-", i)
+}
+
+// never returns a schedule that does not fire during a run.
+func never(variant int) string {
+	return fmt.Sprintf("%d 0 1 %d *", variant, time.Now().AddDate(0, 6, 0).Month())
+}
+
+func (b *bench) schedules(t h.T, n int, withHistory bool) {
+	w := h.StartWorld(t)
+	w.InstallCRDs()
+	class := w.Class("fast")
+	for i := range namespaces {
+		w.Namespace(fmt.Sprint("team-", i))
+	}
+	h.Parallel(t, n, func(i int) error {
+		namespace, name := claimAt(i)
+		claim, pv := h.NewClaim(namespace+"/"+name, "fast")
+		pv.Spec.CSI.VolumeHandle = fmt.Sprintf("0001-0009-rook-ceph-0000000000000002-%036d", i)
+		pv.Spec.CSI.VolumeAttributes = map[string]string{"clusterID": "rook-ceph", "pool": "replicapool", "imageName": fmt.Sprintf("csi-vol-%036d", i), "imageFeatures": "layering"}
+		dress(claim)
+		dress(pv)
+		return w.Bind(claim, pv)
+	})
+	flags := []string{"--controllers=schedule,cronjob", "--providers="}
+	m := w.StartManager(flags...)
+	awaitState(t, m, 2*n, "schedule", "unscheduled")
+
+	mark, start := w.Mark(), time.Now()
+	w.Annotate(class, h.Reclaim.Key("schedule"), never(1))
+	go b.profile(w, m, "schedules-cpu", "profile?seconds=5")
+	awaitState(t, m, n, "schedule", "scheduled")
+	created := measure(w, h.ManagerAccount, mark, start)
+
+	mark, start = w.Mark(), time.Now()
+	w.Annotate(class, h.Reclaim.Key("schedule"), never(2))
+	await(t, m, 3*n, "volume_manager_writes_total")
+	changed := measure(w, h.ManagerAccount, mark, start)
+	b.record("schedules: manager's CPU", n, "%.1fs", m.Metric("process_cpu_seconds_total"))
+
+	// One claim is edited while a third change is under way.
+	w.Annotate(class, h.Reclaim.Key("schedule"), never(3))
+	m.Eventually(func() error {
+		return h.Want(m.Metric("volume_manager_writes_total") > float64(3*n+50), "the change has not begun")
+	})
+	namespace, name := claimAt(n - 1)
+	start = time.Now()
+	w.Annotate(h.ClaimRef(namespace+"/"+name), h.Reclaim.Key("schedule"), never(4))
+	h.Eventually(t, func() error {
+		return h.Want(strings.Contains(fmt.Sprint(w.Get(h.Reclaim.CronJob(namespace + "/" + name + "-reclaimspace")).Object["spec"]), never(4)), "not served")
+	})
+	b.record("one edited PVC during a change", n, "%.2fs, with %d%% of the change left", time.Since(start).Seconds(), (4*n-int(m.Metric("volume_manager_writes_total")))*100/n)
+	await(t, m, 4*n, "volume_manager_writes_total")
+	awaitState(t, m, n, "schedule", "scheduled")
+	b.profile(w, m, "schedules-heap", "heap?gc=1")
+	b.record("schedules: manager's memory", n, "%s", peakMiB(t, m.PID()))
+	m.Shutdown()
+
+	mark = w.Mark()
+	m = w.StartManager(flags...)
+	awaitState(t, m, n, "schedule", "scheduled")
+	awaitState(t, m, n, "cronjob", "idle")
+	b.record("restart when settled", n, "%d writes, %s", measure(w, h.ManagerAccount, mark, start).writes, peakMiB(t, m.PID()))
+	m.Shutdown()
+
+	createFloor, changeFloor := schedulesFloor(w, n)
+	b.record("first CronJobs", n, "%s, %.2f writes each", created.against(createFloor), float64(created.writes)/float64(n))
+	b.record("a changed schedule", n, "%s, %.2f writes each", changed.against(changeFloor), float64(changed.writes)/float64(n))
+	if withHistory {
+		w.Annotate(class, h.Rotation.Key("schedule"), never(2))
+		b.steadyState(w, n)
+	}
+}
+
+// schedulesFloor makes the same writes for the other operation, on the same claims.
+func schedulesFloor(w *h.World, n int) (created, changed result) {
+	owners := map[string]types.UID{}
+	for _, claim := range w.List("v1", "PersistentVolumeClaim") {
+		owners[claim.GetName()] = claim.GetUID()
+	}
+	path := func(namespace string) string {
+		return "/apis/" + h.AddonsVersion + "/namespaces/" + namespace + "/encryptionkeyrotationcronjobs"
+	}
+	created = floor(w, n, func(send func(*rest.Request, string) error, client rest.Interface, i int) error {
+		namespace, name := claimAt(i)
+		if err := send(client.Post().AbsPath(path(namespace)), fmt.Sprintf(`{"apiVersion": %[1]q, "kind": "EncryptionKeyRotationCronJob", "metadata": {"name": "%[2]s-keyrotation",
+			"labels": {"team": "shop", "helm.sh/chart": "postgresql-15.5.38"}, "annotations": {"csiaddons.openshift.io/state": "managed",
+			"volume-manager.io/schedule-source": "StorageClass/fast", "volume-manager.io/inherited-labels": "helm.sh/chart,team"},
+			"ownerReferences": [{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "name": %[2]q, "uid": %[3]q, "controller": true}]},
+			"spec": {"schedule": %[4]q, "jobTemplate": {"spec": {"target": {"persistentVolumeClaim": %[2]q}}}}}`, h.AddonsVersion, name, owners[name], never(1))); err != nil {
+			return err
+		}
+		return send(client.Patch(types.MergePatchType).AbsPath("/api/v1/namespaces", namespace, "persistentvolumeclaims", name),
+			fmt.Sprintf(`{"metadata": {"annotations": {%q: "%s-keyrotation"}}}`, h.Rotation.Key("cronjob"), name))
+	})
+	changed = floor(w, n, func(send func(*rest.Request, string) error, client rest.Interface, i int) error {
+		namespace, name := claimAt(i)
+		return send(client.Patch(types.MergePatchType).AbsPath(path(namespace), name+"-keyrotation"),
+			fmt.Sprintf(`{"metadata": {"annotations": {"volume-manager.io/schedule-changed-at": %q}}, "spec": {"schedule": %q}}`, time.Now().UTC().Format(time.RFC3339), never(2)))
+	})
+	return created, changed
+}
+
+// steadyState gives each CronJob its full history of three successes and a failure, and starts everything.
+func (b *bench) steadyState(w *h.World, n int) {
+	t, client := w.T, w.Kube.Discovery().RESTClient()
+	for _, op := range h.Operations {
+		// Without the subresource, one write makes a Job with its status.
+		resource := strings.ToLower(op.Kind) + "jobs"
+		h.Check(t, client.Patch(types.JSONPatchType).AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", resource+".csiaddons.openshift.io").
+			Body([]byte(`[{"op": "remove", "path": "/spec/versions/0/subresources"}]`)).Do(t.Context()).Error())
+		cronJobs := w.CronJobs(op, "")
+		h.Parallel(t, 4*n, func(i int) error {
+			cronJob, at, result := cronJobs[i/4], time.Now().AddDate(0, 0, -7*(1+i%4)).UTC(), []string{"Succeeded", "Succeeded", "Failed", "Succeeded"}[i%4]
+			return client.Post().AbsPath("/apis", h.AddonsVersion, "namespaces", cronJob.Namespace, resource).Body(fmt.Appendf(nil,
+				`{"apiVersion": %[1]q, "kind": "%[2]sJob", "metadata": {"name": "%[3]s-%[4]d", "labels": {"team": "shop", "helm.sh/chart": "postgresql-15.5.38"},
+				"annotations": {"csiaddons.openshift.io/scheduled-at": %[5]q}, "ownerReferences": [{"apiVersion": %[1]q, "kind": "%[2]sCronJob", "name": %[3]q, "uid": %[6]q, "controller": true}]},
+				"spec": {"target": {"persistentVolumeClaim": %[7]q}}, "status": {"result": %[8]q, "message": "The operation has ended.", "startTime": %[5]q, "completionTime": %[5]q,
+				"conditions": [{"type": "Complete", "status": "True", "reason": "Ended", "message": "", "lastTransitionTime": %[5]q}]}}`,
+				h.AddonsVersion, op.Kind, cronJob.Name, at.Unix(), at.Format(time.RFC3339), cronJob.UID, cronJob.Spec.JobTemplate.Spec.Target.PersistentVolumeClaim, result)).Do(t.Context()).Error()
+		})
+	}
+	w.InstallCRDs()
+	w.ConfigFile += w.AddonsProvider
+	w.StartSidecar(h.DriverNamespace+"/plugin", "node-1", "127.0.0.1", sim.NodeReclaim, sim.Rotate)
+	m := w.StartManager()
+	awaitState(t, m, 2*n, "schedule", "scheduled")
+	await(t, m, 2*n, "volume_manager_writes_total", `controller="cronjob"`, `result="ok"`) // Each status takes in its history.
+	b.profile(w, m, "steady-heap", "heap?gc=1")
+	b.record("steady state: manager's memory", n, "%s", peakMiB(t, m.PID()))
+	b.record("steady state: memory of csi-addons", n, "%s", peakMiB(t, m.Child("volume-provider-csi-addons")))
+
+	const idle = 20 * time.Second
+	mark, before := w.Mark(), m.Metric("process_cpu_seconds_total")
+	time.Sleep(idle)
+	requests := w.Requests(h.ManagerAccount, mark).Except("leases", "tokenreviews", "selfsubjectrulesreviews", "")
+	b.record("steady state: idle", n, "%.1f%% of a core, %d requests", 100*(m.Metric("process_cpu_seconds_total")-before)/idle.Seconds(), len(requests))
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+
+	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
+	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
+)
+
+// prepareSchedules adds what the later steps need to the cluster and to the manager's settings.
+func prepareSchedules(w *h.World) {
+	w.InstallCRDs()
+	w.Settings("{schedule-precedence: sc-first}")
+	w.ConfigFile += w.AddonsProvider
+	w.StartSidecar(h.DriverNamespace+"/rbd-nodeplugin", "node-us-west-2a", "127.0.0.1", sim.NodeReclaim, sim.Rotate).
+		SetAnswer(func(_ context.Context, call sim.Call) ([]int64, error) {
+			if call.Method == sim.NodeReclaim {
+				return []int64{9 << 30, 2 << 30}, nil
+			}
+			return nil, nil
+		})
+}
+
+func showSchedules(w *h.World, manager *h.Manager) {
+	heading("Schedules: under sc-first the StorageClass decides, until an admin makes an exception")
+	op, class := h.Reclaim, w.Class("ceph")
+	claim := w.Claim("shop/data", "ceph", func(claim *v1.PersistentVolumeClaim, _ *v1.PersistentVolume) {
+		claim.Annotations = map[string]string{"pv.kubernetes.io/bind-completed": "yes"}
+	})
+	cronJob := op.CronJob(claim.Key + "-" + op.Name)
+	every := func(minutes int) string { return fmt.Sprintf("*/%d * * * *", minutes) }
+	step := func(what string, minutes int) {
+		fmt.Printf("%-52s the CronJob has %s\n", what, w.WaitForSchedule(op, claim.Key, every(minutes)).Spec.Schedule)
+	}
+	w.Annotate(class, op.Key("schedule"), every(20))
+	step("The StorageClass says */20:", 20)
+	w.Annotate(claim, op.Key("schedule"), every(15))
+	w.WaitForEvent("data", "ScheduleIgnored")
+	step("The claim says */15, and gets ScheduleIgnored:", 20)
+	w.Annotate(cronJob, op.Key("exclude"), "true")
+	manager.WaitForState("schedule", "excluded", 1)
+	w.Annotate(class, op.Key("schedule"), every(21))
+	step("The CronJob is excluded, and the class says */21:", 20)
+	w.Patch(cronJob, fmt.Sprintf(`{"spec": {"schedule": %q}}`, every(22)))
+	step("Its owner edits it to */22:", 22)
+	w.Annotate(cronJob, op.Key("exclude"), nil)
+	w.Annotate(class, op.Key("schedule"), every(25))
+	step("The exclusion ends, and the class says */25:", 25)
+
+	heading("One reclaim and one rotation, through the driver's csi-addons sidecar")
+	w.Attach("pv-shop-data", "node-us-west-2a", true)
+	w.Annotate(claim, op.Key("schedule"), nil)
+	for _, op := range h.Operations {
+		w.WaitForJob(w.CreateJob(op, "by-hand", claim.Key, ""), h.Finished)
+	}
+	show(w, "explain", "pvc", "data", "-n", "shop")
+}

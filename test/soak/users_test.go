@@ -1,0 +1,158 @@
+//go:build soak
+
+package soak
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
+	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
+	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
+)
+
+const claims = 6
+
+// users is what the users have done, and so what must be true.
+type users struct {
+	// zones has each cloud volume's true zone.
+	zones map[string]string
+	// annotations has what was written on each claim.
+	annotations map[string]map[string]string
+	cronJobs    map[string]string
+	results     map[string]apis.Result
+
+	owner      h.Owner
+	generation int
+	// children has each child's generation.
+	children  map[string]int
+	committed int
+}
+
+func (s *soak) setUpUsers() {
+	s.users = users{
+		zones: map[string]string{}, annotations: map[string]map[string]string{}, cronJobs: map[string]string{}, results: map[string]apis.Result{},
+		owner: s.Owner("garbage/app"), children: map[string]int{},
+	}
+	// Every claim always has a schedule, so no CronJob may ever be deleted.
+	s.Class("fast", h.Reclaim.Key("schedule"), "@every 7s", h.Rotation.Key("schedule"), "@every 11s")
+	for i := range claims {
+		s.annotations[s.Claim(fmt.Sprint("shop/data-", i), "fast").Key] = map[string]string{}
+		s.Attach(fmt.Sprint("pv-shop-data-", i), "node-1", true)
+	}
+}
+
+func (s *soak) edit() {
+	pick := func(options ...string) string { return options[s.random.IntN(len(options))] }
+	claim, op := fmt.Sprint("shop/data-", s.random.IntN(claims)), h.Operations[s.random.IntN(2)]
+	switch name := fmt.Sprint("disk-", len(s.zones)); s.random.IntN(7) {
+	case 0:
+		s.zones[name] = pick("us-west-2a", "us-west-2b")
+		s.EC2.Add(h.AWSRegion, sim.Volume{ID: h.EBSVolumeID(len(s.zones)), Zone: s.zones[name]})
+		s.CreateVolume(h.NewVolume(name, h.CSI(h.EBSDriver, h.EBSVolumeID(len(s.zones)))))
+	case 1:
+		s.zones[name] = pick("europe-west1-b", "europe-west1-c")
+		s.GCE.Add(h.GCEProject, sim.Disk{Name: name, Zones: []string{s.zones[name]}})
+		s.CreateVolume(h.NewVolume(name, h.CSI(h.PDDriver, h.PDHandle("UNSPECIFIED", name))))
+	case 2:
+		s.annotations[claim][op.Key("schedule")] = pick("@every 5s", "@every 9s", "nonsense")
+		s.Annotate(h.ClaimRef(claim), op.Key("schedule"), s.annotations[claim][op.Key("schedule")])
+	case 3:
+		delete(s.annotations[claim], op.Key("schedule"))
+		s.Annotate(h.ClaimRef(claim), op.Key("schedule"), nil)
+	case 4:
+		s.Settings("{schedule-precedence: " + pick("pvc", "pvc", "storageclass") + "}")
+	default:
+		// An apply, which one time in three stops before its commit.
+		s.generation++
+		for _, child := range []string{"always", pick("a", "b", "c"), fmt.Sprint("of-", s.generation)} {
+			s.owner.Simple("ConfigMap", child, s.generation)
+			s.children[child] = s.generation
+		}
+		if s.random.IntN(3) > 0 {
+			s.commit()
+		}
+	}
+}
+
+func (s *soak) commit() {
+	s.committed = s.generation
+	s.owner.Commit(s.generation)
+}
+
+// checkNothingIsWrong ends the test at anything that must never be so. It returns what is merely not done yet.
+func (s *soak) checkNothingIsWrong() (undone []string) {
+	t := s.T
+	for _, pv := range h.Must(s.Kube.CoreV1().PersistentVolumes().List(t.Context(), metav1.ListOptions{}))(t).Items {
+		label, affinity := pv.Labels[v1.LabelTopologyZone], ""
+		if pv.Spec.NodeAffinity != nil {
+			affinity = strings.Join(pv.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Values, ",")
+		}
+		if label != affinity || (label != "" && label != s.zones[pv.Name]) {
+			t.Fatalf("%s is in %q, and has the label %q and the affinity %q", pv.Name, s.zones[pv.Name], label, affinity)
+		}
+		if label != s.zones[pv.Name] {
+			undone = append(undone, pv.Name+" has no zone")
+		}
+	}
+
+	for key, want := range s.annotations {
+		got := s.Get(h.ClaimRef(key)).GetAnnotations()
+		if maps.DeleteFunc(got, func(key, _ string) bool { return strings.HasSuffix(key, "/cronjob") }); !maps.Equal(got, want) {
+			t.Fatalf("%s has %v, and its user wrote %v", key, got, want)
+		}
+	}
+	for _, op := range h.Operations {
+		for _, cronJob := range s.CronJobs(op, "") {
+			key := op.Name + "/" + cronJob.Spec.JobTemplate.Spec.Target.PersistentVolumeClaim
+			if first := s.cronJobs[key]; first != "" && first != string(cronJob.UID) {
+				t.Fatalf("%s has a second CronJob", key)
+			}
+			s.cronJobs[key] = string(cronJob.UID)
+		}
+		for _, job := range s.Jobs(op, "") {
+			if before := s.results[job.Name]; before != "" && before != job.Status.Result {
+				t.Fatalf("%s was %s, and is %q", job.Name, before, job.Status.Result)
+			}
+			if s.results[job.Name] = job.Status.Result; job.Status.Result == "" {
+				undone = append(undone, job.Name+" is unfinished")
+			}
+		}
+	}
+
+	present := map[string]bool{}
+	for _, child := range h.Must(s.Kube.CoreV1().ConfigMaps("garbage").List(t.Context(), metav1.ListOptions{}))(t).Items {
+		present[child.Name] = true
+	}
+	for name, generation := range s.children {
+		if stale := generation < s.committed; !stale && !present[name] {
+			t.Fatalf("the child %s of generation %d is gone, and %d is committed", name, generation, s.committed)
+		} else if stale && present[name] {
+			undone = append(undone, name+" is not collected")
+		}
+	}
+	return undone
+}
+
+// checkTheAuditLog finds what polling could miss.
+func (s *soak) checkTheAuditLog() (jobs int) {
+	created := map[string]bool{}
+	for _, request := range s.Requests(h.ManagerAccount, 0).Writes() {
+		isJob := strings.HasSuffix(request.Ref.Resource, "jobs") && !strings.HasSuffix(request.Ref.Resource, "cronjobs")
+		if request.Verb == "delete" && !isJob && request.Ref.Resource != "configmaps" {
+			s.T.Fatalf("a wrong deletion: %v", request)
+		}
+		if isJob && request.Status.Code == http.StatusCreated {
+			if created[request.Ref.Name] {
+				s.T.Fatalf("%s was created twice", request.Ref.Name)
+			}
+			created[request.Ref.Name] = true
+		}
+	}
+	return len(created)
+}
