@@ -38,7 +38,7 @@ func (s *Set) Volumes() *Cache[*v1.PersistentVolume] {
 			pv.Labels, pv.Annotations = nil, nil
 			pv.Spec = v1.PersistentVolumeSpec{PersistentVolumeSource: pv.Spec.PersistentVolumeSource, ClaimRef: pv.Spec.ClaimRef}
 			if pv.Spec.CSI != nil {
-				pv.Spec.CSI = &v1.CSIPersistentVolumeSource{Driver: pv.Spec.CSI.Driver}
+				pv.Spec.CSI = &v1.CSIPersistentVolumeSource{Driver: intern(pv.Spec.CSI.Driver)}
 			}
 		},
 	})

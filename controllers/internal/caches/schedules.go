@@ -140,7 +140,8 @@ func (s *Set) Jobs(resource string) *Cache[*apis.Job] {
 			trimMeta(&job.ObjectMeta)
 			job.TypeMeta, job.Labels, job.Annotations = metav1.TypeMeta{}, nil, keep(job.Annotations, isOurAnnotation)
 			if job.Status.Result != "" && !s.options.Snapshot {
-				job.Status.Progress = apis.Progress{Result: job.Status.Result, CompletionTime: job.Status.CompletionTime}
+				job.Spec = apis.JobSpec{}
+				job.Status.Progress = apis.Progress{Result: intern(job.Status.Result), CompletionTime: job.Status.CompletionTime}
 				job.Status.ReclaimedSpace = nil
 			}
 		},
