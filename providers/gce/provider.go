@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	compute "cloud.google.com/go/compute/apiv1"
@@ -140,32 +139,4 @@ func (p *Provider) find(ctx context.Context, ref diskRef) (disk, error) {
 		return disk{}, err
 	}
 	return result.pick(ref)
-}
-
-// lazy is a value that is found at its first use, and looked for again until it is.
-type lazy[T comparable] struct {
-	find func(context.Context) (T, error)
-
-	mu    sync.Mutex
-	value T
-}
-
-func (l *lazy[T]) get(ctx context.Context) (T, error) {
-	if value := l.peek(); value != *new(T) {
-		return value, nil
-	}
-	// The lock is not held meanwhile, so that each caller keeps its own deadline.
-	value, err := l.find(ctx)
-	if err == nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.value = value
-	}
-	return value, err
-}
-
-func (l *lazy[T]) peek() T {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.value
 }

@@ -37,6 +37,9 @@ func (s *Set) Volumes() *Cache[*v1.PersistentVolume] {
 			}
 			pv.Labels, pv.Annotations = nil, nil
 			pv.Spec = v1.PersistentVolumeSpec{PersistentVolumeSource: pv.Spec.PersistentVolumeSource, ClaimRef: pv.Spec.ClaimRef}
+			if claim := pv.Spec.ClaimRef; claim != nil {
+				*claim = v1.ObjectReference{Namespace: intern(claim.Namespace), Name: claim.Name, UID: claim.UID}
+			}
 			if pv.Spec.CSI != nil {
 				pv.Spec.CSI = &v1.CSIPersistentVolumeSource{Driver: intern(pv.Spec.CSI.Driver)}
 			}

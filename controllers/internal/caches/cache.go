@@ -66,11 +66,6 @@ func of[T Object](s *Set, def spec[T]) *Cache[T] {
 		return existing.(*Cache[T])
 	}
 	c := &Cache[T]{set: s, resource: def.resource, failed: make(chan struct{})}
-	shared, trimOnly := newSharer(), def.trim
-	def.trim = func(obj T) {
-		trimOnly(obj)
-		shared.meta(any(obj).(metav1.ObjectMetaAccessor).GetObjectMeta().(*metav1.ObjectMeta))
-	}
 	indexers := cache.Indexers{}
 	for name, index := range def.indexes {
 		indexers[name] = func(obj any) ([]string, error) { return index(obj.(T)), nil }

@@ -60,6 +60,7 @@ func (s *Set) Claims() *Cache[*v1.PersistentVolumeClaim] {
 				claim.Spec.StorageClassName = &class
 			}
 			claim.ManagedFields, claim.OwnerReferences, claim.Annotations = copies, nil, keep(claim.Annotations, isOurAnnotation)
+			s.shared.meta(&claim.ObjectMeta)
 			claim.Spec = v1.PersistentVolumeClaimSpec{
 				AccessModes: claim.Spec.AccessModes, VolumeMode: claim.Spec.VolumeMode, VolumeName: claim.Spec.VolumeName, StorageClassName: claim.Spec.StorageClassName,
 			}
@@ -123,6 +124,7 @@ func (s *Set) CronJobs(resource string) *Cache[*apis.CronJob] {
 			})
 			trimMeta(&cronJob.ObjectMeta)
 			cronJob.TypeMeta, cronJob.ManagedFields, cronJob.Annotations = metav1.TypeMeta{}, writes, keep(cronJob.Annotations, isOurAnnotation)
+			s.shared.meta(&cronJob.ObjectMeta)
 		},
 		indexes: map[string]func(*apis.CronJob) []string{
 			ByParent: func(cronJob *apis.CronJob) []string { return parent(cronJob, &cronJob.Spec.JobTemplate.Spec) },
@@ -139,6 +141,7 @@ func (s *Set) Jobs(resource string) *Cache[*apis.Job] {
 		trim: func(job *apis.Job) {
 			trimMeta(&job.ObjectMeta)
 			job.TypeMeta, job.Labels, job.Annotations = metav1.TypeMeta{}, nil, keep(job.Annotations, isOurAnnotation)
+			s.shared.meta(&job.ObjectMeta)
 			if job.Status.Result != "" && !s.options.Snapshot {
 				job.Spec = apis.JobSpec{}
 				job.Status.Progress = apis.Progress{Result: intern(job.Status.Result), CompletionTime: job.Status.CompletionTime}

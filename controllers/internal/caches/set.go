@@ -39,6 +39,7 @@ type Set struct {
 	options  Options
 	kube     kubernetes.Interface
 	metadata metadata.Interface
+	shared   sharer
 	addons   rest.Interface
 
 	mu     sync.Mutex
@@ -47,7 +48,7 @@ type Set struct {
 
 // NewSet returns a Set whose caches stop when ctx ends.
 func NewSet(ctx context.Context, config *rest.Config, client *http.Client, options Options) (*Set, error) {
-	s := &Set{ctx: ctx, options: options, caches: map[cacheID]Syncer{}}
+	s := &Set{ctx: ctx, options: options, shared: newSharer(), caches: map[cacheID]Syncer{}}
 	var err error
 	if s.kube, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 // and thousands of CronJobs and Jobs have the same annotations. That is safe because cached objects are never changed.
 type sharer struct{ recent *lru.Cache }
 
-func newSharer() sharer { return sharer{lru.New(1024)} }
+func newSharer() sharer { return sharer{lru.New(4096)} }
 
 func intern[S ~string](text S) S { return unique.Make(text).Value() }
 

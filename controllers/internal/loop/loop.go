@@ -25,7 +25,9 @@ const (
 	workers = 32
 	// A key waits this long at most for the caches to show its last writes. The guards hold after that too.
 	cacheLagMost = 30 * time.Second
-	cacheLagPoll = 25 * time.Millisecond
+	cacheLagPoll = time.Second
+	// A worker waits this long at most for the caches to show its writes, before it takes the next key.
+	paceByCache  = time.Second
 	writeTimeout = 40 * time.Second
 	// quietTries is how often a write may fail for a passing cause before the user hears of it: about 5 seconds.
 	quietTries = 8
@@ -96,9 +98,9 @@ func (l *Loop) sync(ctx context.Context, key string) {
 	if !known {
 		rec = &record{}
 	}
-	if rec.writes = slices.DeleteFunc(rec.writes, l.env.Caches.Shows); len(rec.writes) > 0 && time.Since(rec.wroteAt) < cacheLagMost {
-		// Real time, as the lag is real whatever clock the schedules run on.
-		time.AfterFunc(cacheLagPoll, func() { l.AddFresh(key) })
+	if !l.caughtUp(rec) && time.Since(rec.wroteAt) < cacheLagMost {
+		// The cache's own event normally brings the key back sooner. The lag is real, whatever clock the schedules run on.
+		time.AfterFunc(cacheLagPoll, func() { l.Add(key) })
 		return
 	}
 	rec.writes = nil
@@ -125,6 +127,18 @@ func (l *Loop) sync(ctx context.Context, key string) {
 	if d.RecheckAfter > 0 {
 		l.AddAfter(key, d.RecheckAfter-l.env.Clock.Since(decidedAt))
 	}
+	// Otherwise bulk work can outrun the watches by thousands of events, behind which every user's edit then waits.
+	for pause := 2 * time.Millisecond; !l.caughtUp(rec) && time.Since(rec.wroteAt) < paceByCache && ctx.Err() == nil; pause = min(2*pause, 32*time.Millisecond) {
+		time.Sleep(pause)
+	}
+}
+
+// caughtUp reports whether the caches show all of a key's writes.
+func (l *Loop) caughtUp(rec *record) bool {
+	if rec.writes = slices.DeleteFunc(rec.writes, l.env.Caches.Shows); len(rec.writes) == 0 {
+		rec.writes = nil
+	}
+	return rec.writes == nil
 }
 
 func (l *Loop) remember(key string, rec *record, d decision.Decision) {
