@@ -44,8 +44,8 @@ func nextTry(job *apis.Job) time.Time {
 	return next
 }
 
-func condition(kind string, status metav1.ConditionStatus, reason, message string, now time.Time) []metav1.Condition {
-	return []metav1.Condition{{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(now)}}
+func condition(kind string, status metav1.ConditionStatus, reason string, now time.Time) []metav1.Condition {
+	return []metav1.Condition{{Type: kind, Status: status, Reason: reason, LastTransitionTime: metav1.NewTime(now)}}
 }
 
 // begun returns a Job's status at the start of a try. One that follows a try which was cut short is no retry.
@@ -55,7 +55,7 @@ func begun(job *apis.Job, now time.Time) apis.JobStatus {
 		status.Retries++
 	}
 	status.StartTime = cmp.Or(status.StartTime, new(metav1.NewTime(now)))
-	status.Conditions = condition(conditionRunning, metav1.ConditionTrue, "Trying", "", now)
+	status.Conditions = condition(conditionRunning, metav1.ConditionTrue, "Trying", now)
 	return status
 }
 
@@ -65,7 +65,7 @@ func ended(op operation.Operation, job *apis.Job, status apis.JobStatus, result 
 	if err == nil {
 		status.Result, status.CompletionTime = apis.Succeeded, new(metav1.NewTime(now))
 		status.Message = strings.TrimSpace("The " + op.Title + " succeeded. " + result.Message)
-		status.Conditions = condition(conditionComplete, metav1.ConditionTrue, "Succeeded", "", now)
+		status.Conditions = condition(conditionComplete, metav1.ConditionTrue, "Succeeded", now)
 		if result.BytesFreed != nil {
 			status.ReclaimedSpace = resource.NewQuantity(max(*result.BytesFreed, 0), resource.BinarySI)
 		}
@@ -83,11 +83,11 @@ func ended(op operation.Operation, job *apis.Job, status apis.JobStatus, result 
 		reason, why = "DeadlineExceeded", "failed, and the deadline (retryDeadlineSeconds) has passed"
 	default:
 		status.Message = "The " + op.Title + " will be tried again: " + err.Error()
-		status.Conditions = condition(conditionRunning, metav1.ConditionFalse, "BackingOff", "", now)
+		status.Conditions = condition(conditionRunning, metav1.ConditionFalse, "BackingOff", now)
 		return status
 	}
 	status.Result, status.CompletionTime = apis.Failed, new(metav1.NewTime(now))
 	status.Message = fmt.Sprintf("The %s %s: %v", op.Title, why, err)
-	status.Conditions = condition(conditionFailed, metav1.ConditionTrue, reason, "", now)
+	status.Conditions = condition(conditionFailed, metav1.ConditionTrue, reason, now)
 	return status
 }

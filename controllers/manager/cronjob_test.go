@@ -159,8 +159,8 @@ func TestTheStaggerHoldsAndDoesNotAddUp(t *testing.T) {
 	if len(early) < 4 || len(early) > n-4 {
 		t.Errorf("%d of %d have started after half of the interval", len(early), n)
 	}
-	for _, hours := range []time.Duration{2, 3, 100} {
-		if got := started(first.Add(hours * time.Hour)); !slices.Equal(got, early) {
+	for _, hours := range []int{2, 3, 100} {
+		if got := started(first.Add(time.Duration(hours) * time.Hour)); !slices.Equal(got, early) {
 			t.Errorf("after %d hours the early ones are %v, and were %v", hours, got, early)
 		}
 	}

@@ -22,7 +22,9 @@ const (
 func start(t *testing.T) *h.World {
 	t.Parallel()
 	w := h.StartWorld(t)
-	t.Cleanup(func() { wantNone(t, "forbidden requests", w.Requests(h.ManagerAccount, 0).Forbidden().Where(w.WhileReady)) })
+	t.Cleanup(func() {
+		wantNone(t, "forbidden requests", w.Requests(h.ManagerAccount, 0).Forbidden().Where(w.WhileReady))
+	})
 	return w
 }
 

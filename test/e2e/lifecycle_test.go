@@ -103,7 +103,7 @@ func TestBadInputGivesOneClearMessage(t *testing.T) {
 		{kubeconfig("clusters: ["), "reading the kubeconfig"},
 		{kubeconfig(""), "missing or empty"},
 		{"--kubeconfig=" + w.KubeconfigFor(closed, "token"), "cannot reach the API server at " + closed},
-		{"--kubeconfig=" + w.KubeconfigFor(w.Cluster.Config.Host, "forged"), "refuses the kubeconfig's credentials"},
+		{"--kubeconfig=" + w.KubeconfigFor(w.Config.Host, "forged"), "refuses the kubeconfig's credentials"},
 		{"--config=/nonexistent/config.yaml", "/nonexistent/config.yaml"},
 		{config("providers:\n- name: aws\n  pth: x\n"), `line 5: unknown key "pth"`},
 		{config("providers:\n- name: aws\n  config: {region: us-east-1}\n"), `unknown field "region"`},

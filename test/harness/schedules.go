@@ -21,8 +21,9 @@ import (
 const (
 	// AddonsVersion is the apiVersion of the CRDs.
 	AddonsVersion = "csiaddons.openshift.io/v1alpha1"
-	// CephDriver is the driver of the simulated sidecars, which run in DriverNamespace.
-	CephDriver      = "rbd.csi.ceph.com"
+	// CephDriver is the driver of the simulated sidecars.
+	CephDriver = "rbd.csi.ceph.com"
+	// DriverNamespace is where they run.
 	DriverNamespace = "storage"
 	// SidecarAccount has no rights. The sidecars get its tokens.
 	SidecarAccount = ManagerAccount + "-sidecar-client"
