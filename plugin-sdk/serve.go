@@ -67,7 +67,7 @@ func run(s *server, args []string) (status int, err error) {
 	help := fmt.Sprintf(usage, s.info.Name, s.info.Version, s.capabilities())
 	switch {
 	case len(args) == 0 && os.Getenv(wire.CookieKey) == wire.CookieValue:
-		go exitWithParent()
+		go exitWithParent(os.Getppid())
 		plugin.Serve(&plugin.ServeConfig{
 			HandshakeConfig:  wire.Handshake(),
 			VersionedPlugins: wire.Plugins(s.register),
@@ -90,8 +90,8 @@ func run(s *server, args []string) (status int, err error) {
 }
 
 // exitWithParent covers what Linux's parent-death signal does not: other systems, and a start through a wrapper script.
-func exitWithParent() {
-	for parent := os.Getppid(); os.Getppid() == parent; {
+func exitWithParent(parent int) {
+	for os.Getppid() == parent {
 		time.Sleep(time.Second)
 	}
 	os.Exit(1)

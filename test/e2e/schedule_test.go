@@ -195,7 +195,7 @@ func TestWhatSchedulesCost(t *testing.T) {
 	expect := func(what string, mark int64, writes int) {
 		t.Helper()
 		requests := w.Requests(h.ManagerAccount, mark).Except("leases")
-		if got := len(requests.Writes()); got != writes || len(requests)-got > 40 {
+		if got := len(requests.Writes()); got != writes || len(requests)-got > claims/10 {
 			t.Errorf("%s: %d writes and %d other requests, want %d and a few", what, got, len(requests)-got, writes)
 		}
 	}
