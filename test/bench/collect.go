@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,10 +29,10 @@ func (b *bench) collect(t h.T, n int) {
 	})
 	w.Grant(h.ManagerAccount, "shop", h.Rule("", "configmaps,services,serviceaccounts", "get,list,watch,delete"))
 	w.ManagerKubeconfig()
-	start := time.Now()
+	meter := startMeter(w)
 	m := w.StartManager("--controllers=gc", "--gc-namespaces=shop", "--providers=")
 	await(t, m, n/10, "volume_manager_gc_deletions_total")
-	r := measure(w, h.ManagerAccount, 0, start)
+	r := meter.read(h.ManagerAccount)
 	b.record("collect a tenth of the children", n, "%.2f deletes each, %d 403s, %.1fs", float64(r.writes)/float64(n/10), r.forbidden, r.took.Seconds())
-	b.record("collect: manager's memory", n, "%s", peakMiB(t, m.PID()))
+	b.recordMemory(t, "collect: memory of manager", n, m.PID())
 }

@@ -57,24 +57,28 @@ func labelsFloor(t h.T, n int) result {
 func (b *bench) labels(t h.T, n int, floor result) {
 	w := backlog(t, n)
 	w.ManagerKubeconfig()
+	meter := startMeter(w)
 	m := w.StartManager("--controllers=pv-label")
-	go b.profile(w, m, "labels-cpu", "profile?seconds=5")
-	awaitState(t, m, n, "pv-label", "labelled")
+	profiled := b.profileCPU(w, m, "labels", n, n)
+	meter.awaitWrites(n)
 	// The clock starts when the controller first asks for the volumes, so its list and its lookups count.
-	first := w.Requests(h.ManagerAccount, 0).To("persistentvolumes")[0]
-	r := measure(w, h.ManagerAccount, 0, first.Received)
-	b.record("backlog of PVs: time", n, "%s", r.against(floor))
-	b.record("backlog of PVs: requests", n, "%.2f writes a PV, %d PVs a cloud call", float64(r.writes)/float64(n), n/(len(w.EC2.Requests())+len(w.GCE.Requests())))
-	b.record("backlog of PVs: manager's CPU", n, "%.1fs", m.Metric("process_cpu_seconds_total"))
-	b.record("backlog of PVs: manager's memory", n, "%s", peakMiB(t, m.PID()))
-	for _, provider := range []string{"aws", "gce"} {
-		b.record("backlog of PVs: memory of "+provider, n, "%s", peakMiB(t, m.Child("volume-provider-"+provider)))
-	}
+	meter.start, meter.client = w.Requests(h.ManagerAccount, 0).To("persistentvolumes")[0].Received, []int{m.PID()}
+	awaitState(t, m, n, "pv-label", "labelled")
+	b.compare("backlog of PVs", n, meter.read(h.ManagerAccount), floor)
+	b.record("backlog of PVs: PVs a cloud call", n, "%.0f", float64(n)/float64(len(w.EC2.Requests())+len(w.GCE.Requests())))
+	aws, gce := m.Child("volume-provider-aws"), m.Child("volume-provider-gce")
+	b.record("backlog of PVs: CPU of providers", n, "%.2fs", cpuSeconds(t, aws, gce))
+	b.recordMemory(t, "backlog of PVs: memory of manager", n, m.PID())
+	b.recordMemory(t, "backlog of PVs: memory of aws", n, aws)
+	b.recordMemory(t, "backlog of PVs: memory of gce", n, gce)
+	profiled()
+	b.profileHeap(w, m, "labels", n)
 }
 
-func percentile99(samples []time.Duration) time.Duration {
+// percentile99 is in milliseconds.
+func percentile99(samples []time.Duration) float64 {
 	slices.Sort(samples)
-	return samples[len(samples)*99/100-1].Round(100 * time.Microsecond)
+	return samples[len(samples)*99/100-1].Seconds() * 1000
 }
 
 // latency does not depend on the size, and is filed under the first.
@@ -106,7 +110,8 @@ func (b *bench) latency(t h.T) {
 		<-changes.ResultChan()
 		labelled = append(labelled, time.Since(start)-cloudLatency)
 	}
-	b.record("one new PV, over the cloud's latency: p99", n, "webhook %s, controller %s", percentile99(admitted), percentile99(labelled))
+	b.record("one new PV: p99 over the cloud, by webhook", n, "%.1fms", percentile99(admitted))
+	b.record("one new PV: p99 over the cloud, by controller", n, "%.1fms", percentile99(labelled))
 
 	var slowest time.Duration
 	for range 5 {

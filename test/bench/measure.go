@@ -2,12 +2,8 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,26 +19,58 @@ const (
 	longEnough   = 30 * time.Minute
 )
 
-// result is what the audit log says of some work.
+// result is what the audit log and the kernel say of some work.
 type result struct {
-	// took runs from a given start to the end of the last write.
-	took      time.Duration
-	writes    int
-	forbidden int
+	// took runs from the meter's start to the end of the last write.
+	took              time.Duration
+	writes, forbidden int
+	// server is the CPU time of etcd and the API server, and client that of whoever wrote.
+	server, client float64
 }
 
-func measure(w *h.World, account string, mark int64, start time.Time) result {
-	requests := w.Requests(account, mark)
+// meter is the state of a quiet cluster before some work.
+type meter struct {
+	w      *h.World
+	mark   int64
+	start  time.Time
+	before result
+	client []int
+}
+
+// startMeter takes the processes that are about to write, as far as they run already.
+func startMeter(w *h.World, client ...int) *meter {
+	settle(w)
+	before := result{server: cpuSeconds(w.T, w.ControlPlanePIDs()...), client: cpuSeconds(w.T, client...)}
+	return &meter{w: w, mark: w.Mark(), start: time.Now(), before: before, client: client}
+}
+
+// awaitWrites looks only at the new part of the audit log, and seldom, so that waiting takes no CPU time from the work.
+func (m *meter) awaitWrites(n int) {
+	for mark, deadline := m.mark, time.Now().Add(longEnough); n > 0; time.Sleep(250 * time.Millisecond) {
+		var entries int
+		entries, mark = m.w.CountRequests(mark)
+		n -= entries
+		h.Check(m.w.T, h.Want(time.Now().Before(deadline) && m.w.T.Context().Err() == nil, "%d writes are missing", n))
+	}
+	settle(m.w)
+}
+
+func (m *meter) read(account string) result {
+	r := result{server: cpuSeconds(m.w.T, m.w.ControlPlanePIDs()...) - m.before.server, client: cpuSeconds(m.w.T, m.client...) - m.before.client}
+	requests := m.w.Requests(account, m.mark)
 	writes := requests.Writes().Except("leases", "events")
-	r := result{writes: len(writes), forbidden: len(requests.Forbidden())}
-	if len(writes) > 0 {
-		r.took = slices.MaxFunc(writes, func(a, b h.Request) int { return a.At.Compare(b.At) }).At.Sub(start)
+	if r.writes, r.forbidden = len(writes), len(requests.Forbidden()); len(writes) > 0 {
+		r.took = slices.MaxFunc(writes, func(a, b h.Request) int { return a.At.Compare(b.At) }).At.Sub(m.start)
 	}
 	return r
 }
 
-func (r result) against(floor result) string {
-	return fmt.Sprintf("%.1fs, floor %.1fs: %.2fx", r.took.Seconds(), floor.took.Seconds(), r.took.Seconds()/floor.took.Seconds())
+// compare files some work against its floor.
+func (b *bench) compare(work string, n int, r, floor result) {
+	b.record(work+": time over the floor", n, "%.2f (%.1fs, floor %.1fs)", r.took.Seconds()/floor.took.Seconds(), r.took.Seconds(), floor.took.Seconds())
+	b.record(work+": CPU of control plane", n, "%.1fs, floor %.1fs", r.server, floor.server)
+	b.record(work+": CPU of manager", n, "%.2fs, floor %.2fs", r.client, floor.client)
+	b.record(work+": writes each", n, "%.2f", float64(r.writes)/float64(n))
 }
 
 // floor makes n objects' writes with as many in flight as the manager has. Like the manager it is a ServiceAccount, so
@@ -56,9 +84,10 @@ func floor(w *h.World, n int, write func(send func(*rest.Request, string) error,
 		const metadata = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 		return request.SetHeader("Accept", metadata).Param("fieldManager", floorAccount).Body([]byte(body)).Do(w.T.Context()).Error()
 	}
-	mark, start := w.Mark(), time.Now()
+	meter := startMeter(w, os.Getpid())
 	h.Parallel(w.T, n, func(i int) error { return write(send, client, i) })
-	return measure(w, floorAccount, mark, start)
+	settle(w)
+	return meter.read(floorAccount)
 }
 
 // await polls seldom, as a scrape costs the manager CPU time. The times come from the audit log, not from here.
@@ -74,23 +103,6 @@ func await(t h.T, m *h.Manager, want int, name string, labels ...string) {
 
 func awaitState(t h.T, m *h.Manager, want int, controller, state string) {
 	await(t, m, want, "volume_manager_objects", `controller="`+controller+`"`, `state="`+state+`"`)
-}
-
-// peakMiB is a process's largest resident set so far, which includes the pages of its binary.
-func peakMiB(t h.T, pid int) string {
-	status := h.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))(t)
-	mib := func(field string) int {
-		return h.Must(strconv.Atoi(string(regexp.MustCompile(field + `:\s+(\d+)`).FindSubmatch(status)[1])))(t) / 1024
-	}
-	return fmt.Sprintf("%d MiB (%d of it the binary)", mib("VmHWM"), mib("RssFile"))
-}
-
-// profile saves one of the manager's profiles, if that was asked for.
-func (b *bench) profile(w *h.World, m *h.Manager, name, path string) {
-	if b.profiles != "" {
-		_, body := m.Get("/debug/pprof/"+path, w.Config.BearerToken)
-		_ = os.WriteFile(filepath.Join(b.profiles, name+".pprof"), []byte(body), 0o644)
-	}
 }
 
 // dress gives an object the labels and annotations of one that a deploy tool applied. The API server adds managedFields.

@@ -43,17 +43,16 @@ func (b *bench) schedules(t h.T, n int, withHistory bool) {
 	m := w.StartManager(flags...)
 	awaitState(t, m, 2*n, "schedule", "unscheduled")
 
-	mark, start := w.Mark(), time.Now()
-	w.Annotate(class, h.Reclaim.Key("schedule"), never(1))
-	go b.profile(w, m, "schedules-cpu", "profile?seconds=5")
-	awaitState(t, m, n, "schedule", "scheduled")
-	created := measure(w, h.ManagerAccount, mark, start)
-
-	mark, start = w.Mark(), time.Now()
-	w.Annotate(class, h.Reclaim.Key("schedule"), never(2))
-	await(t, m, 3*n, "volume_manager_writes_total")
-	changed := measure(w, h.ManagerAccount, mark, start)
-	b.record("schedules: manager's CPU", n, "%.1fs", m.Metric("process_cpu_seconds_total"))
+	setSchedule := func(name string, variant, writes int) result {
+		meter := startMeter(w, m.PID())
+		defer b.profileCPU(w, m, name, n, writes)()
+		w.Annotate(class, h.Reclaim.Key("schedule"), never(variant))
+		meter.awaitWrites(writes)
+		await(t, m, (variant+1)*n, "volume_manager_writes_total")
+		return meter.read(h.ManagerAccount)
+	}
+	created, changed := setSchedule("create", 1, 2*n), setSchedule("change", 2, n)
+	b.record("schedules: CPU of manager since its start", n, "%.1fs", cpuSeconds(t, m.PID()))
 
 	// One claim is edited while a third change is under way.
 	w.Annotate(class, h.Reclaim.Key("schedule"), never(3))
@@ -61,7 +60,7 @@ func (b *bench) schedules(t h.T, n int, withHistory bool) {
 		return h.Want(m.Metric("volume_manager_writes_total") > float64(3*n+50), "the change has not begun")
 	})
 	namespace, name := claimAt(n - 1)
-	start = time.Now()
+	start := time.Now()
 	w.Annotate(h.ClaimRef(namespace+"/"+name), h.Reclaim.Key("schedule"), never(4))
 	h.Eventually(t, func() error {
 		return h.Want(strings.Contains(fmt.Sprint(w.Get(h.Reclaim.CronJob(namespace + "/" + name + "-reclaimspace")).Object["spec"]), never(4)), "not served")
@@ -69,20 +68,21 @@ func (b *bench) schedules(t h.T, n int, withHistory bool) {
 	b.record("one edited PVC during a change", n, "%.2fs, with %d%% of the change left", time.Since(start).Seconds(), (4*n-int(m.Metric("volume_manager_writes_total")))*100/n)
 	await(t, m, 4*n, "volume_manager_writes_total")
 	awaitState(t, m, n, "schedule", "scheduled")
-	b.profile(w, m, "schedules-heap", "heap?gc=1")
-	b.record("schedules: manager's memory", n, "%s", peakMiB(t, m.PID()))
+	b.recordMemory(t, "schedules: memory of manager", n, m.PID())
+	b.profileHeap(w, m, "schedules", n)
 	m.Shutdown()
 
-	mark = w.Mark()
+	restart := startMeter(w)
 	m = w.StartManager(flags...)
 	awaitState(t, m, n, "schedule", "scheduled")
 	awaitState(t, m, n, "cronjob", "idle")
-	b.record("restart when settled", n, "%d writes, %s", measure(w, h.ManagerAccount, mark, start).writes, peakMiB(t, m.PID()))
+	b.record("restart when settled: writes", n, "%.0f", float64(restart.read(h.ManagerAccount).writes))
+	b.recordMemory(t, "restart when settled: memory of manager", n, m.PID())
 	m.Shutdown()
 
 	createFloor, changeFloor := schedulesFloor(w, n)
-	b.record("first CronJobs", n, "%s, %.2f writes each", created.against(createFloor), float64(created.writes)/float64(n))
-	b.record("a changed schedule", n, "%s, %.2f writes each", changed.against(changeFloor), float64(changed.writes)/float64(n))
+	b.compare("first CronJobs", n, created, createFloor)
+	b.compare("a changed schedule", n, changed, changeFloor)
 	if withHistory {
 		w.Annotate(class, h.Rotation.Key("schedule"), never(2))
 		b.steadyState(w, n)
@@ -143,13 +143,13 @@ func (b *bench) steadyState(w *h.World, n int) {
 	m := w.StartManager()
 	awaitState(t, m, 2*n, "schedule", "scheduled")
 	await(t, m, 2*n, "volume_manager_writes_total", `controller="cronjob"`, `result="ok"`) // Each status takes in its history.
-	b.profile(w, m, "steady-heap", "heap?gc=1")
-	b.record("steady state: manager's memory", n, "%s", peakMiB(t, m.PID()))
-	b.record("steady state: memory of csi-addons", n, "%s", peakMiB(t, m.Child("volume-provider-csi-addons")))
+	b.recordMemory(t, "steady state: memory of manager", n, m.PID())
+	b.recordMemory(t, "steady state: memory of csi-addons", n, m.Child("volume-provider-csi-addons"))
+	b.profileHeap(w, m, "steady", n)
 
 	const idle = 20 * time.Second
-	mark, before := w.Mark(), m.Metric("process_cpu_seconds_total")
+	mark, before := w.Mark(), cpuSeconds(t, m.PID())
 	time.Sleep(idle)
 	requests := w.Requests(h.ManagerAccount, mark).Except("leases", "tokenreviews", "selfsubjectrulesreviews", "")
-	b.record("steady state: idle", n, "%.1f%% of a core, %d requests", 100*(m.Metric("process_cpu_seconds_total")-before)/idle.Seconds(), len(requests))
+	b.record("steady state: idle", n, "%.1f%% of a core, %d requests", 100*(cpuSeconds(t, m.PID())-before)/idle.Seconds(), len(requests))
 }

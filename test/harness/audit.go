@@ -1,9 +1,10 @@
 package harness
 
 import (
-	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -32,27 +33,35 @@ type Requests []Request
 // Mark returns the present end of the audit log.
 func (c *Cluster) Mark() int64 { return Must(os.Stat(c.auditPath))(c.T).Size() }
 
-// Requests returns an account's requests since a mark, refused ones too. A watch counts when it starts.
-func (c *Cluster) Requests(account string, mark int64) Requests {
+func (c *Cluster) auditSince(mark int64) []byte {
 	c.T.Helper()
 	file := Must(os.Open(c.auditPath))(c.T)
 	defer file.Close()
-	Must(file.Seek(mark, 0))(c.T)
+	Must(file.Seek(mark, io.SeekStart))(c.T)
+	return Must(io.ReadAll(file))(c.T)
+}
+
+// CountRequests returns how many entries the log has gained since a mark, and the mark to go on from. It decodes none.
+func (c *Cluster) CountRequests(mark int64) (entries int, next int64) {
+	log := c.auditSince(mark)
+	return bytes.Count(log, []byte("\n")), mark + int64(len(log))
+}
+
+// Requests returns an account's requests since a mark, refused ones too. A watch counts when it starts.
+func (c *Cluster) Requests(account string, mark int64) Requests {
+	c.T.Helper()
 	var requests Requests
-	for lines := bufio.NewReader(file); ; {
-		line, err := lines.ReadBytes('\n')
-		if err != nil {
-			return requests
-		}
+	for line := range bytes.Lines(c.auditSince(mark)) {
 		var r Request
 		if json.Unmarshal(line, &r) != nil {
-			continue // The mark fell inside this line.
+			continue // The mark, or the log's end, fell inside this line.
 		}
 		watchEnds := r.Verb == "watch" && r.Stage != "ResponseStarted" && r.Status.Code < 400
 		if r.User.Username == userName(account) && !watchEnds {
 			requests = append(requests, r)
 		}
 	}
+	return requests
 }
 
 // Where returns those that meet a condition.

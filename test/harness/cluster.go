@@ -48,6 +48,7 @@ type Cluster struct {
 
 	programs      string
 	auditPath     string
+	etcd          *Process
 	apiServer     *Process
 	apiServerArgs []string
 	starts        [][2]time.Time
@@ -66,7 +67,7 @@ func StartCluster(t T, flags ...string) *Cluster {
 	c := &Cluster{T: t, programs: Must(controlPlaneDir())(t), auditPath: filepath.Join(dir, "audit.log")}
 
 	etcd, peer := fmt.Sprintf("http://127.0.0.1:%d", FreePort()), fmt.Sprintf("http://127.0.0.1:%d", FreePort())
-	c.start("etcd", "--data-dir="+filepath.Join(dir, "etcd"), "--unsafe-no-fsync", "--log-level=error", "--quota-backend-bytes=8000000000",
+	c.etcd = c.start("etcd", "--data-dir="+filepath.Join(dir, "etcd"), "--unsafe-no-fsync", "--log-level=error", "--quota-backend-bytes=8000000000",
 		"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
 	Eventually(t, func() error { // The API server's own retry would cost a second.
@@ -127,6 +128,9 @@ func (c *Cluster) StartAPIServer() {
 func (c *Cluster) WhileReady(r Request) bool {
 	return !slices.ContainsFunc(c.starts, func(start [2]time.Time) bool { return r.Received.After(start[0]) && r.Received.Before(start[1]) })
 }
+
+// ControlPlanePIDs returns the process IDs of etcd and the API server.
+func (c *Cluster) ControlPlanePIDs() []int { return []int{c.etcd.PID(), c.apiServer.PID()} }
 
 // KillAPIServer leaves etcd running.
 func (c *Cluster) KillAPIServer() { c.apiServer.Kill() }
