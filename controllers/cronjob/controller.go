@@ -10,13 +10,11 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
@@ -35,8 +33,8 @@ type Controller struct {
 	env      *controller.Env
 	rules    rules
 	settings *settings.Watcher
-	cronJobs *caches.Cache[*apis.CronJob]
-	jobs     *caches.Cache[*apis.Job]
+	cronJobs *caches.Cache[*caches.CronJob]
+	jobs     *caches.Cache[*caches.Job]
 
 	mu   sync.Mutex
 	seen map[string]seen
@@ -93,14 +91,11 @@ func (c *Controller) Run(ctx context.Context) {
 		}
 		return d, true
 	})
-	c.cronJobs.OnChange(ctx, func(before, after *apis.CronJob) { work.AddFresh(caches.Key(cmp.Or(after, before))) })
-	c.jobs.OnChange(ctx, func(before, after *apis.Job) {
-		for _, job := range []*apis.Job{before, after} {
-			if job == nil {
-				continue
-			}
-			if owner := metav1.GetControllerOfNoCopy(job); owner != nil && owner.Kind == c.rules.op.CronJob.Kind {
-				work.AddFresh(caches.KeyOf(job.Namespace, owner.Name))
+	c.cronJobs.OnChange(ctx, func(before, after *caches.CronJob) { work.AddFresh(cmp.Or(after, before).Key) })
+	c.jobs.OnChange(ctx, func(before, after *caches.Job) {
+		for _, job := range []*caches.Job{before, after} {
+			if job != nil && job.Controller.Kind == c.rules.op.CronJob.Kind {
+				work.AddFresh(caches.KeyOf(job.Namespace, job.Controller.Name))
 			}
 		}
 	})
@@ -114,7 +109,7 @@ func (c *Controller) Run(ctx context.Context) {
 	c.env.Metrics.OverdueSince.DeletePartialMatch(prometheus.Labels{"operation": c.rules.op.Name})
 }
 
-func (c *Controller) decide(ctx context.Context, key string, cronJob *apis.CronJob) (d decision.Decision) {
+func (c *Controller) decide(ctx context.Context, key string, cronJob *caches.CronJob) (d decision.Decision) {
 	c.mu.Lock()
 	last := c.seen[key]
 	c.mu.Unlock()
@@ -125,7 +120,7 @@ func (c *Controller) decide(ctx context.Context, key string, cronJob *apis.CronJ
 			cronJob: cronJob, jobs: c.jobs.By(caches.ByParent, caches.OwnedBy(cronJob.Namespace, cronJob.UID)),
 			stagger: c.settings.Values(ctx).Stagger, now: c.env.Clock.Now(),
 		}
-		current = seen{uid: cronJob.UID, schedule: cronJob.Spec.Schedule, changedAt: cronJob.Annotations[operation.ScheduleChangedAt]}
+		current = seen{uid: cronJob.UID, schedule: cronJob.Spec.Schedule, changedAt: cronJob.Annotations.Get(operation.ScheduleChangedAt)}
 		if last.uid == current.uid {
 			current.editedAt = last.editedAt
 			if last.schedule != current.schedule && last.changedAt == current.changedAt {
@@ -169,8 +164,8 @@ func (*Controller) Explains() string { return "PersistentVolumeClaim" }
 // Related returns the CronJobs that target a claim.
 func (c *Controller) Related(claim string) (keys []string) {
 	for _, cronJob := range c.cronJobs.List() {
-		if caches.KeyOf(cronJob.Namespace, cronJob.Spec.JobTemplate.Spec.Target.PersistentVolumeClaim) == claim {
-			keys = append(keys, caches.Key(cronJob))
+		if cronJob.Target() == claim {
+			keys = append(keys, cronJob.Key)
 		}
 	}
 	slices.Sort(keys)

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
@@ -27,8 +27,8 @@ type rules struct {
 
 // view is all that a decision rests on.
 type view struct {
-	cronJob *apis.CronJob
-	jobs    []*apis.Job
+	cronJob *caches.CronJob
+	jobs    []*caches.Job
 	stagger time.Duration
 	// editedAt is when this process saw the schedule change, for an edit by hand, which leaves no annotation.
 	editedAt time.Time
@@ -39,14 +39,14 @@ type view struct {
 type record struct {
 	lastSchedule, lastSuccess time.Time
 	// active, succeeded and failed have the newest Job last.
-	active, succeeded, failed []*apis.Job
+	active, succeeded, failed []*caches.Job
 }
 
 // decide is the pure function behind the controller, `plan` and `explain`. overdueSince is zero unless a run is overdue.
 func (r rules) decide(v view) (d decision.Decision, overdueSince time.Time) {
 	cronJob := v.cronJob
 	d = decision.Decision{Controller: Name, Operation: r.op.Name, Object: r.op.CronJob.Ref(cronJob), State: "idle"}
-	if cronJob.DeletionTimestamp != nil {
+	if cronJob.Deleting {
 		return d, time.Time{}
 	}
 	rec := r.recall(&d, v)
@@ -64,7 +64,7 @@ func (r rules) decide(v view) (d decision.Decision, overdueSince time.Time) {
 		})
 	} else {
 		// A schedule has missed nothing from before it was set.
-		start := latest(cronJob.CreationTimestamp.Time, v.editedAt, annotatedTime(cronJob.Annotations, operation.ScheduleChangedAt, v.now.Add(clockSkew)))
+		start := latest(cronJob.Created.Time(), v.editedAt, annotatedTime(cronJob.Annotations, operation.ScheduleChangedAt, v.now.Add(clockSkew)))
 		times := consult(schedule, delay(cronJob.UID, schedule, v.stagger), latest(start, rec.lastSchedule), v.now)
 		if name := r.start(&d, v, rec, times); name != "" {
 			active, rec.lastSchedule = name, times.missed
@@ -89,11 +89,8 @@ func (r rules) decide(v view) (d decision.Decision, overdueSince time.Time) {
 	return d, overdueSince
 }
 
-func timeOf(t *metav1.Time) time.Time { return ptr.Deref(t, metav1.Time{}).Time }
-
 func (r rules) recall(d *decision.Decision, v view) record {
-	status := v.cronJob.Status
-	rec := record{lastSchedule: timeOf(status.LastScheduleTime), lastSuccess: timeOf(status.LastSuccessfulTime)}
+	rec := record{lastSchedule: v.cronJob.LastSchedule.Time(), lastSuccess: v.cronJob.LastSuccess.Time()}
 	// csi-addons stores the delayed time, which may be ahead by up to the stagger window.
 	plausible := v.now.Add(max(v.stagger, clockSkew))
 	if rec.lastSchedule.After(plausible) {
@@ -107,21 +104,21 @@ func (r rules) recall(d *decision.Decision, v view) record {
 		rec.lastSuccess = time.Time{}
 	}
 
-	jobs := slices.DeleteFunc(slices.Clone(v.jobs), func(job *apis.Job) bool {
+	jobs := slices.DeleteFunc(slices.Clone(v.jobs), func(job *caches.Job) bool {
 		// A Job whose creation was the last thing that a killed manager did is not in the status yet.
 		rec.lastSchedule = latest(rec.lastSchedule, annotatedTime(job.Annotations, operation.ScheduledAt, plausible))
-		return job.DeletionTimestamp != nil
+		return job.Deleting
 	})
-	slices.SortFunc(jobs, func(a, b *apis.Job) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
+	slices.SortFunc(jobs, func(a, b *caches.Job) int {
+		return cmp.Or(cmp.Compare(a.Created, b.Created), strings.Compare(a.Name, b.Name))
 	})
 	for _, job := range jobs {
-		switch job.Status.Result {
+		switch job.Result {
 		case "":
 			rec.active = append(rec.active, job)
 		case apis.Succeeded:
 			rec.succeeded = append(rec.succeeded, job)
-			if ended := timeOf(job.Status.CompletionTime); !ended.After(plausible) {
+			if ended := job.Completed.Time(); !ended.After(plausible) {
 				rec.lastSuccess = latest(rec.lastSuccess, ended)
 			}
 		default:
@@ -179,8 +176,8 @@ func (r rules) start(d *decision.Decision, v view, rec record, times timetable) 
 }
 
 // jobMetadata returns the CronJob's labels through the filter, with the template's laid over them.
-func (r rules) jobMetadata(d *decision.Decision, cronJob *apis.CronJob) (labels, annotations map[string]string) {
-	passed, leftOut := r.filter.Apply(cronJob.Labels)
+func (r rules) jobMetadata(d *decision.Decision, cronJob *caches.CronJob) (labels, annotations map[string]string) {
+	passed, leftOut := r.filter.Apply(cronJob.Labels.Map())
 	for _, key := range slices.Sorted(maps.Keys(leftOut)) {
 		d.Tell("Label left out", "%s: %s", key, leftOut[key])
 	}
@@ -208,11 +205,11 @@ func (r rules) jobMetadata(d *decision.Decision, cronJob *apis.CronJob) (labels,
 	return labels, annotations
 }
 
-func (r rules) writeStatus(d *decision.Decision, cronJob *apis.CronJob, rec record, active string) {
+func (r rules) writeStatus(d *decision.Decision, cronJob *caches.CronJob, rec record, active string) {
 	// The status is ours alone, so the UID is guard enough.
 	change := decision.Change{Verb: decision.Patch, Object: r.op.CronJob.Ref(cronJob), Subresource: "status", Reason: "the status says what has run"}
 	var parts []string
-	if ptr.Deref(cronJob.Status.Active, v1.ObjectReference{}).Name != active {
+	if cronJob.Active != active {
 		var reference any
 		if active != "" {
 			// The nulls clear what csi-addons wrote of an earlier Job.
@@ -223,25 +220,25 @@ func (r rules) writeStatus(d *decision.Decision, cronJob *apis.CronJob, rec reco
 		change.Set(reference, "status", "active")
 		parts = append(parts, "active "+cmp.Or(active, "none"))
 	}
-	setTime := func(field, title string, present *metav1.Time, wanted time.Time) {
+	setTime := func(field, title string, present caches.Seconds, wanted time.Time) {
 		if wanted.IsZero() {
 			return
 		}
 		d.Tell(title, "%s", stamp(wanted))
-		if timeOf(present).Unix() != wanted.Unix() {
+		if int64(present) != wanted.Unix() {
 			change.Set(stamp(wanted), "status", field)
 			parts = append(parts, field+" "+stamp(wanted))
 		}
 	}
-	setTime("lastScheduleTime", "Last scheduled", cronJob.Status.LastScheduleTime, rec.lastSchedule)
-	setTime("lastSuccessfulTime", "Last success", cronJob.Status.LastSuccessfulTime, rec.lastSuccess)
+	setTime("lastScheduleTime", "Last scheduled", cronJob.LastSchedule, rec.lastSchedule)
+	setTime("lastSuccessfulTime", "Last success", cronJob.LastSuccess, rec.lastSuccess)
 	if len(parts) > 0 {
 		change.Summary = "status: " + strings.Join(parts, ", ")
 		d.Changes = append(d.Changes, change)
 	}
 }
 
-func (r rules) trimHistory(d *decision.Decision, finished []*apis.Job, limit int32, field string) {
+func (r rules) trimHistory(d *decision.Decision, finished []*caches.Job, limit int32, field string) {
 	for _, job := range finished[:max(0, len(finished)-int(max(limit, 0)))] {
 		d.Changes = append(d.Changes, r.op.Job.Change(decision.Delete, job, "delete the finished Job", fmt.Sprintf("%s is %d", field, limit)))
 	}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 )
 
@@ -56,8 +57,8 @@ func latest(first time.Time, others ...time.Time) time.Time {
 }
 
 // annotatedTime returns the zero time for an annotation that is absent, unreadable, or after limit.
-func annotatedTime(annotations map[string]string, key string, limit time.Time) time.Time {
-	t, err := time.Parse(time.RFC3339, annotations[key])
+func annotatedTime(annotations caches.Pairs, key string, limit time.Time) time.Time {
+	t, err := time.Parse(time.RFC3339, annotations.Get(key))
 	if err != nil || t.After(limit) {
 		return time.Time{}
 	}

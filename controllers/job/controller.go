@@ -8,9 +8,6 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
@@ -41,11 +38,11 @@ type Controller struct {
 	executor  *executor
 	startedAt time.Time
 
-	jobs        *caches.Cache[*apis.Job]
-	cronJobs    *caches.Cache[*apis.CronJob]
-	claims      *caches.Cache[*v1.PersistentVolumeClaim]
-	volumes     *caches.Cache[*v1.PersistentVolume]
-	attachments *caches.Cache[*storagev1.VolumeAttachment]
+	jobs        *caches.Cache[*caches.Job]
+	cronJobs    *caches.Cache[*caches.CronJob]
+	claims      *caches.Cache[*caches.Claim]
+	volumes     *caches.Cache[*caches.Volume]
+	attachments *caches.Cache[*caches.Attachment]
 }
 
 // New returns a Controller.
@@ -73,16 +70,16 @@ func (c *Controller) Run(ctx context.Context) {
 	// A series that starts at 1 shows no increase, and the first failure would raise no alert.
 	c.env.Metrics.Jobs.WithLabelValues(c.op.Name, string(apis.Failed)).Add(0)
 	c.executor.ctx, c.executor.work, c.startedAt = ctx, work, c.env.Clock.Now()
-	c.jobs.OnChange(ctx, func(before, after *apis.Job) {
-		if before != nil && (after == nil || after.UID != before.UID || after.DeletionTimestamp != nil || after.Status.Result != "") {
+	c.jobs.OnChange(ctx, func(before, after *caches.Job) {
+		if before != nil && (after == nil || after.UID != before.UID || after.Deleting || after.Result != "") {
 			c.executor.forget(before.UID)
 		}
-		work.AddFresh(caches.Key(cmp.Or(after, before)))
+		work.AddFresh(cmp.Or(after, before).Key)
 	})
-	c.cronJobs.OnChange(ctx, func(before, after *apis.CronJob) {
+	c.cronJobs.OnChange(ctx, func(before, after *caches.CronJob) {
 		if before == nil {
 			for _, job := range c.jobs.By(caches.ByParent, caches.OwnedBy(after.Namespace, after.UID)) {
-				work.Add(caches.Key(job))
+				work.Add(job.Key)
 			}
 		}
 	})
@@ -98,9 +95,6 @@ func (c *Controller) dispatch(ctx context.Context, key string) (decision.Decisio
 		return c.settings.Decision(ctx), true
 	}
 	d, a := c.decide(key)
-	if d.State == "succeeded" || d.State == "failed" {
-		return decision.Decision{}, true // The loop need not remember the history.
-	}
 	if c.env.DryRun {
 		return d, true
 	}
@@ -114,30 +108,31 @@ func (c *Controller) dispatch(ctx context.Context, key string) (decision.Decisio
 }
 
 func (c *Controller) decide(key string) (decision.Decision, *attempt) {
-	job := c.jobs.Get(key)
-	if job == nil {
+	cached := c.jobs.Get(key)
+	if cached == nil || cached.Whole == nil { // The loop need not remember the history.
 		return decision.Decision{}, nil
 	}
+	job := cached.Whole
 	v := view{
 		job: job, claim: c.claims.Get(caches.KeyOf(job.Namespace, job.Spec.Target.PersistentVolumeClaim)),
 		notBefore: c.executor.recall(job.UID).notBefore, now: c.env.Clock.Now(), settling: c.env.Clock.Since(c.startedAt) < settlingTime,
 	}
-	if owner := metav1.GetControllerOfNoCopy(job); owner != nil {
-		v.cronJob = c.cronJobs.Get(caches.KeyOf(job.Namespace, owner.Name))
+	if cronJob := c.cronJobs.Get(caches.KeyOf(job.Namespace, cached.Controller.Name)); cronJob != nil && cronJob.UID == cached.Controller.UID {
+		v.cronJob = cronJob
 	}
 	if v.claim != nil {
-		v.volume = c.volumes.Get(v.claim.Spec.VolumeName)
+		v.volume = c.volumes.Get(v.claim.Volume)
 	}
 	if v.volume != nil {
 		v.attachments = c.attachments.By(caches.ByVolume, v.volume.Name)
-		v.provider, v.known = c.env.Routes.Serving(c.op.Capability, v.volume)
+		v.provider, v.known = c.env.Routes.ServingSource(c.op.Capability, v.volume.Source)
 	}
 	return decide(c.op, v)
 }
 
 // Keys returns those of the unfinished Jobs, the oldest first.
 func (c *Controller) Keys() []string {
-	return keysByAge(slices.DeleteFunc(c.jobs.List(), func(job *apis.Job) bool { return job.Status.Result != "" }))
+	return keysByAge(slices.DeleteFunc(c.jobs.List(), func(job *caches.Job) bool { return job.Result != "" }))
 }
 
 // Plan says whether a Job would run.
@@ -151,19 +146,19 @@ func (*Controller) Explains() string { return "PersistentVolumeClaim" }
 
 // Related returns the last Jobs that target a claim.
 func (c *Controller) Related(claim string) []string {
-	keys := keysByAge(slices.DeleteFunc(c.jobs.List(), func(job *apis.Job) bool {
-		return caches.KeyOf(job.Namespace, job.Spec.Target.PersistentVolumeClaim) != claim
+	keys := keysByAge(slices.DeleteFunc(c.jobs.List(), func(job *caches.Job) bool {
+		return job.Whole == nil || caches.KeyOf(job.Namespace, job.Whole.Spec.Target.PersistentVolumeClaim) != claim
 	}))
 	return keys[max(0, len(keys)-explainedJobs):]
 }
 
-func keysByAge(jobs []*apis.Job) []string {
-	slices.SortFunc(jobs, func(a, b *apis.Job) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+func keysByAge(jobs []*caches.Job) []string {
+	slices.SortFunc(jobs, func(a, b *caches.Job) int {
+		return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
 	})
 	keys := make([]string, len(jobs))
 	for i, job := range jobs {
-		keys[i] = caches.Key(job)
+		keys[i] = job.Key
 	}
 	return keys
 }

@@ -7,12 +7,9 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
@@ -24,11 +21,11 @@ const youth = 5 * time.Second
 // view is all that a decision rests on. An object that does not exist is nil.
 type view struct {
 	job *apis.Job
-	// cronJob is the one that the Job's ownerReference names.
-	cronJob     *apis.CronJob
-	claim       *v1.PersistentVolumeClaim
-	volume      *v1.PersistentVolume
-	attachments []*storagev1.VolumeAttachment
+	// cronJob is the Job's controller.
+	cronJob     *caches.CronJob
+	claim       *caches.Claim
+	volume      *caches.Volume
+	attachments []*caches.Attachment
 	provider    string
 	known       bool
 	// settling is true just after the start, while providers may still be finding their volumes.
@@ -41,7 +38,7 @@ type view struct {
 // attempt is the next try of a Job.
 type attempt struct {
 	job    *apis.Job
-	volume *v1.PersistentVolume
+	volume *caches.Volume
 	place
 	// refusal, if set, is the try's outcome, and no provider is called.
 	refusal error
@@ -64,7 +61,7 @@ func decide(op operation.Operation, v view) (decision.Decision, *attempt) {
 	}
 	young := youth - v.now.Sub(job.CreationTimestamp.Time).Abs()
 
-	if _, scheduled := job.Annotations[operation.ScheduledAt]; scheduled && (v.cronJob == nil || v.cronJob.DeletionTimestamp != nil || !metav1.IsControlledBy(job, v.cronJob)) {
+	if _, scheduled := job.Annotations[operation.ScheduledAt]; scheduled && (v.cronJob == nil || v.cronJob.Deleting) {
 		if d.State = "orphaned"; young > 0 {
 			d.RecheckAfter = young
 			return d, nil
@@ -87,9 +84,9 @@ func decide(op operation.Operation, v view) (decision.Decision, *attempt) {
 		d.RecheckAfter = time.Second
 		return d, nil
 	case !v.known:
-		a.refusal = pluginsdk.Errorf(pluginsdk.Unavailable, "it is not known yet who serves %s: a provider is down or not synced", pluginsdk.SourceOf(v.volume))
+		a.refusal = pluginsdk.Errorf(pluginsdk.Unavailable, "it is not known yet who serves %s: a provider is down or not synced", v.volume.Source)
 	case v.provider == "":
-		a.refusal = pluginsdk.Errorf(pluginsdk.Unsupported, "no provider serves %s for %s; see --providers", op.Title, pluginsdk.SourceOf(v.volume))
+		a.refusal = pluginsdk.Errorf(pluginsdk.Unsupported, "no provider serves %s for %s; see --providers", op.Title, v.volume.Source)
 	default:
 		a.volume, a.place = v.volume, place{provider: v.provider, node: attachedNode(v.attachments), volumeName: v.volume.Name}
 		change := op.Job.Change(decision.Run, job, fmt.Sprintf("%s of %s by provider %s", op.Title, v.volume.Name, v.provider), "the Job has no result yet")
@@ -114,11 +111,11 @@ func checkTarget(v view) error {
 		problem = "spec.target.persistentVolumeClaim is empty"
 	case v.claim == nil:
 		problem = fmt.Sprintf("PersistentVolumeClaim %.253q does not exist in namespace %s", name, v.job.Namespace)
-	case v.claim.Status.Phase != v1.ClaimBound:
+	case !v.claim.Bound:
 		problem = fmt.Sprintf("PersistentVolumeClaim %q is not bound", name)
 	case v.volume == nil:
-		problem = fmt.Sprintf("PersistentVolume %q, of the claim %q, does not exist", v.claim.Spec.VolumeName, name)
-	case v.volume.Spec.ClaimRef == nil || v.volume.Spec.ClaimRef.UID != v.claim.UID:
+		problem = fmt.Sprintf("PersistentVolume %q, of the claim %q, does not exist", v.claim.Volume, name)
+	case v.volume.ClaimUID != v.claim.UID:
 		problem = fmt.Sprintf("PersistentVolume %q is not bound to the claim %q: its claimRef does not point back to it", v.volume.Name, name)
 	default:
 		return nil
@@ -127,11 +124,11 @@ func checkTarget(v view) error {
 }
 
 // attachedNode picks the same node each time, where there are several.
-func attachedNode(attachments []*storagev1.VolumeAttachment) string {
+func attachedNode(attachments []*caches.Attachment) string {
 	var nodes []string
 	for _, attachment := range attachments {
-		if attachment.Status.Attached && attachment.DeletionTimestamp == nil {
-			nodes = append(nodes, attachment.Spec.NodeName)
+		if attachment.Attached && !attachment.Deleting {
+			nodes = append(nodes, attachment.Node)
 		}
 	}
 	if len(nodes) == 0 {

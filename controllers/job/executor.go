@@ -108,7 +108,7 @@ func (e *executor) submit(key string, a *attempt) {
 			}
 			e.c.turns.release(a.place)
 			e.update(r, func(r *run) { r.cancel, r.started = nil, false })
-			if job := e.c.jobs.Get(key); job == nil || job.UID != uid || job.Status.Result != "" {
+			if job := e.c.jobs.Get(key); job == nil || job.UID != uid || job.Result != "" {
 				e.forget(uid)
 			}
 			if err != nil {
@@ -174,7 +174,7 @@ func (e *executor) call(ctx context.Context, a *attempt, retries int) (pluginsdk
 	defer inFlight.Dec()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	result, err := e.c.op.Call(ctx, e.c.providers, pluginsdk.Operation{Volume: a.volume, RequestID: string(a.job.UID), Attempt: retries, NodeName: a.node})
+	result, err := e.c.op.Call(ctx, e.c.providers, pluginsdk.Operation{Volume: a.volume.Whole(), RequestID: string(a.job.UID), Attempt: retries, NodeName: a.node})
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("its timeout of %s ran out: %w", timeout, err)
 	}

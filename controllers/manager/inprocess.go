@@ -20,7 +20,7 @@ type inProcess struct {
 	slots   chan struct{}
 }
 
-func (inProcess) Serving(capability pluginsdk.Capability, _ *v1.PersistentVolume) (string, bool) {
+func (inProcess) ServingSource(capability pluginsdk.Capability, _ pluginsdk.Source) (string, bool) {
 	if capability == pluginsdk.CapabilityPVLabeler {
 		return "in-process", true
 	}
@@ -36,7 +36,7 @@ func (p inProcess) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolu
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	labels, err := p.labeler.GetLabelsForVolume(ctx, pv.DeepCopy()) // The original is the cache's.
+	labels, err := p.labeler.GetLabelsForVolume(ctx, pv.DeepCopy()) // The decision rests on the original.
 	switch {
 	case errors.Is(err, cloudprovider.DiskNotFound):
 		err = pluginsdk.Errorf(pluginsdk.NotFound, "%w", err)

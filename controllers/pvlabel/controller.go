@@ -12,7 +12,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -40,9 +39,9 @@ type Controller struct {
 	rules   rules
 	labeler pluginsdk.PVLabeler
 
-	volumes     *caches.Cache[*v1.PersistentVolume]
-	nodes       *caches.Cache[caches.Metadata]
-	attachments *caches.Cache[*storagev1.VolumeAttachment]
+	volumes     *caches.Cache[*caches.Volume]
+	nodes       *caches.Cache[*caches.Node]
+	attachments *caches.Cache[*caches.Attachment]
 	followNodes sync.Once
 
 	mu        sync.Mutex
@@ -61,7 +60,7 @@ func New(env *controller.Env, labeler pluginsdk.PVLabeler) (*Controller, error) 
 		return nil, fmt.Errorf("--pv-selector: %w", err)
 	}
 	return &Controller{
-		env: env, labeler: labeler, rules: rules{PVLabel: env.Config.PVLabel, selector: selector},
+		env: env, labeler: labeler, rules: rules{PVLabel: env.Config.PVLabel, selector: selector, quiet: !env.Inspect},
 		volumes: env.Caches.Volumes(), nodes: env.Caches.Nodes(), attachments: env.Caches.Attachments(),
 		locations: map[string]*location{}, onNodes: sets.New[string](),
 	}, nil
@@ -82,7 +81,7 @@ func (c *Controller) SyncForAdmission(ctx context.Context) error {
 
 func (c *Controller) follow(ctx context.Context) {
 	c.followNodes.Do(func() {
-		c.nodes.OnChange(ctx, func(before, after caches.Metadata) {
+		c.nodes.OnChange(ctx, func(before, after *caches.Node) {
 			if before != nil && after != nil && maps.Equal(before.Labels, after.Labels) {
 				return
 			}
@@ -112,33 +111,36 @@ func (c *Controller) Run(ctx context.Context) {
 	c.requeue = work.Add
 	c.mu.Unlock()
 
-	consider := func(pv *v1.PersistentVolume, fresh bool) {
-		if v := c.preview(pv); v.skipped == "" && !asked.get(pv.Name).holdsFor(pv, v.provider) {
-			asked.request(pv, fresh)
+	consider := func(volume *caches.Volume, fresh bool) {
+		provider, known := c.env.Routes.ServingSource(pluginsdk.CapabilityPVLabeler, volume.Source)
+		if unclaimed := known && provider == ""; unclaimed || asked.get(volume.Name).isAbout(volume.UID, provider) {
+			enqueue(volume.Name, fresh)
 		} else {
-			enqueue(pv.Name, fresh)
+			asked.request(volume, fresh)
 		}
 	}
 	considerAll := func() {
 		all := c.volumes.List()
-		for _, lacking := range []bool{true, false} {
-			for _, pv := range all {
-				if lacksTopology(pv) == lacking {
-					consider(pv, false)
+		for _, hasTopology := range []bool{false, true} {
+			for _, volume := range all {
+				if volume.HasTopology == hasTopology {
+					consider(volume, false)
 				}
 			}
 		}
 	}
-	c.volumes.OnChange(ctx, func(before, after *v1.PersistentVolume) {
+	c.volumes.OnChange(ctx, func(before, after *caches.Volume) {
 		if after == nil {
 			work.Add(before.Name)
 		} else {
 			consider(after, true)
 		}
 	})
-	c.attachments.OnChange(ctx, func(before, after *storagev1.VolumeAttachment) {
-		for _, name := range slices.Concat(caches.AttachedVolume(before), caches.AttachedVolume(after)) {
-			work.Add(name)
+	c.attachments.OnChange(ctx, func(before, after *caches.Attachment) {
+		for _, attachment := range []*caches.Attachment{before, after} {
+			if attachment != nil && attachment.Volume != "" {
+				work.Add(attachment.Volume)
+			}
 		}
 	})
 	controller.OnRoutesChange(ctx, c.env.Routes, considerAll)
@@ -161,29 +163,32 @@ func (c *Controller) decideFromAnswer(asked *lookups, name string) (d decision.D
 		}
 	}()
 
-	pv := c.volumes.Get(name)
-	if pv == nil {
+	volume := c.volumes.Get(name)
+	if volume == nil {
 		asked.forget(name)
 		return decision.Decision{}, true
 	}
-	v := c.preview(pv)
+	v := c.preview(volume.Whole())
 	if v.skipped != "" {
 		asked.forget(name)
 		return c.rules.decide(v), true
 	}
-	if a := asked.get(name); a.holdsFor(pv, v.provider) {
+	a := asked.get(name)
+	holds := a.holdsFor(v.pv, v.provider)
+	if holds {
 		v.patient = a.failures <= patientTries
 		if d := c.decide(v, a); len(d.Changes) == 0 || c.env.DryRun || c.env.Clock.Since(a.at) < answerLifetime {
 			return d, true
 		}
 	}
-	asked.request(pv, false)
+	edited := !holds && a.isAbout(volume.UID, v.provider)
+	asked.request(volume, edited)
 	return decision.Decision{}, false
 }
 
 // preview is the part of a view that needs no call.
 func (c *Controller) preview(pv *v1.PersistentVolume) view {
-	provider, known := c.env.Routes.Serving(pluginsdk.CapabilityPVLabeler, pv)
+	provider, known := c.env.Routes.ServingSource(pluginsdk.CapabilityPVLabeler, pluginsdk.SourceOf(pv))
 	v := view{pv: pv, provider: provider, skipped: c.rules.whySkipped(pv)}
 	if v.skipped == "" && known && provider == "" {
 		v.skipped = "no provider in --providers claims it"
@@ -194,7 +199,7 @@ func (c *Controller) preview(pv *v1.PersistentVolume) view {
 func (c *Controller) decide(v view, a *answer) decision.Decision {
 	v.location, v.err, v.cluster = a.location, a.err, c.clusterTopology()
 	for _, va := range c.attachments.By(caches.ByVolume, v.pv.Name) {
-		found := attachment{node: va.Spec.NodeName, attached: va.Status.Attached}
+		found := attachment{node: va.Node, attached: va.Attached}
 		if node := c.nodes.Get(found.node); node != nil {
 			found.nodeKnown, found.nodeLabels = true, node.Labels
 		}
@@ -233,7 +238,7 @@ func (c *Controller) Related(key string) []string {
 
 // Plan asks the provider about one volume, and decides.
 func (c *Controller) Plan(ctx context.Context, name string) decision.Decision {
-	v := c.preview(c.volumes.Get(name))
+	v := c.preview(c.volumes.Get(name).Whole())
 	if v.skipped != "" {
 		return c.rules.decide(v)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/volumecontrollermanager/volume-controller-manager/config"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
@@ -38,6 +39,8 @@ func volumeKind() controller.Kind {
 type rules struct {
 	config.PVLabel
 	selector labels.Selector
+	// quiet leaves out the facts that only `plan` and `explain` print. They cost more than the decision.
+	quiet bool
 }
 
 // view is all that a decision rests on.
@@ -98,14 +101,12 @@ func zoneLabelIsFrozen(v view) bool {
 	return v.pv.Spec.GCEPersistentDisk != nil && (v.pv.Spec.ClaimRef != nil || len(v.attachments) > 0)
 }
 
-func lacksTopology(pv *v1.PersistentVolume) bool {
-	return pv.Spec.NodeAffinity == nil || pv.Labels[v1.LabelTopologyZone] == ""
-}
-
 // decide is the pure function behind the controller, the webhook, `plan` and `explain`.
 func (r rules) decide(v view) decision.Decision {
 	d := decision.Decision{Controller: Name, Object: volumeKind().Ref(v.pv), State: stateSkipped}
-	describe(&d, v)
+	if !r.quiet {
+		describe(&d, v)
+	}
 	switch {
 	case v.skipped != "":
 	case v.err != nil:
@@ -181,7 +182,7 @@ func explainFailure(d *decision.Decision, v view) {
 		}
 	}
 	// An outage must not put an Event on each of thousands of volumes that have their topology already.
-	if d.Incomplete && !lacksTopology(v.pv) {
+	if d.Incomplete && caches.HasTopology(v.pv) {
 		finding.Type = decision.Note
 	}
 	d.Findings = append(d.Findings, finding)

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/loop"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
@@ -32,22 +33,31 @@ type answer struct {
 	provider string
 
 	// These tell whether the question is still the same. A volume's source cannot change, but its labels can, and a
-	// provider may take them as a hint.
+	// provider may take them as a hint. labels and annotations are kept only with an err.
 	uid                 types.UID
+	hints               [4]string
 	labels, annotations map[string]string
+}
+
+func hintKeys() [4]string {
+	return [...]string{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone, v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion}
+}
+
+func (a *answer) isAbout(volume types.UID, provider string) bool {
+	return a != nil && a.uid == volume && a.provider == provider
 }
 
 // holdsFor reports whether the answer still speaks of this volume.
 func (a *answer) holdsFor(pv *v1.PersistentVolume, provider string) bool {
-	if a == nil || a.uid != pv.UID || a.provider != provider {
+	if !a.isAbout(pv.UID, provider) {
 		return false
 	}
 	if a.err != nil {
 		return maps.Equal(a.labels, pv.Labels) && maps.Equal(a.annotations, pv.Annotations)
 	}
 	// Our own patch moves the labels to the answer, and must not cost a second call.
-	for _, key := range []string{v1.LabelTopologyZone, v1.LabelFailureDomainBetaZone, v1.LabelTopologyRegion, v1.LabelFailureDomainBetaRegion} {
-		if now := pv.Labels[key]; now != a.labels[key] && !a.location.agrees(key, now) {
+	for i, key := range hintKeys() {
+		if now := pv.Labels[key]; now != a.hints[i] && !a.location.agrees(key, now) {
 			return false
 		}
 	}
@@ -105,18 +115,17 @@ func (l *lookups) forget(name string) {
 }
 
 // request has a volume looked up, unless that is under way.
-func (l *lookups) request(pv *v1.PersistentVolume, fresh bool) {
+func (l *lookups) request(pv *caches.Volume, fresh bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if _, underWay := l.wanted[pv.Name]; underWay || l.ctx.Err() != nil {
 		return
 	}
 	l.wanted[pv.Name] = fresh
-	source := pluginsdk.SourceOf(pv)
-	lane := l.lanes[source]
+	lane := l.lanes[pv.Source]
 	if lane == nil {
 		lane = loop.NewQueue("", l.c.env.Clock)
-		l.lanes[source] = lane
+		l.lanes[pv.Source] = lane
 		l.running.Go(func() { l.serve(lane) })
 	}
 	if fresh {
@@ -155,13 +164,13 @@ func (l *lookups) serve(lane *loop.Queue) {
 
 func (l *lookups) lookUp(lane *loop.Queue, name string) {
 	var a *answer
-	if pv := l.c.volumes.Get(name); pv != nil {
-		if v := l.c.preview(pv); v.skipped == "" {
+	if volume := l.c.volumes.Get(name); volume != nil {
+		if v := l.c.preview(volume.Whole()); v.skipped == "" {
 			previous := l.get(name)
 			l.mu.Lock()
 			_, wanted := l.wanted[name]
 			l.mu.Unlock()
-			if !wanted && previous.holdsFor(pv, v.provider) && previous.retryAfter() == 0 {
+			if !wanted && previous.holdsFor(v.pv, v.provider) && previous.retryAfter() == 0 {
 				return // A retry that an answer has overtaken.
 			}
 			a = l.c.ask(l.ctx, v)
@@ -185,13 +194,16 @@ func (l *lookups) lookUp(lane *loop.Queue, name string) {
 
 // ask makes one call. A labeler in this process may panic, which must cost only this volume.
 func (c *Controller) ask(ctx context.Context, v view) (a *answer) {
-	a = &answer{at: c.env.Clock.Now(), provider: v.provider, uid: v.pv.UID, labels: v.pv.Labels}
+	a = &answer{at: c.env.Clock.Now(), provider: v.provider, uid: v.pv.UID}
+	for i, key := range hintKeys() {
+		a.hints[i] = v.pv.Labels[key]
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			a.err = fmt.Errorf("the labeler panicked: %v", cause)
 		}
 		if a.err != nil {
-			a.failures, a.annotations = 1, v.pv.Annotations
+			a.failures, a.labels, a.annotations = 1, v.pv.Labels, v.pv.Annotations
 		}
 	}()
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -7,18 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/ptr"
 
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
@@ -44,10 +39,10 @@ type Controller struct {
 	// runsJobs says that our own providers run the Jobs, so that it matters whether one serves a volume.
 	runsJobs bool
 
-	claims              *caches.Cache[*v1.PersistentVolumeClaim]
-	volumes             *caches.Cache[*v1.PersistentVolume]
-	namespaces, classes *caches.Cache[caches.Metadata]
-	cronJobs            *caches.Cache[*apis.CronJob]
+	claims              *caches.Cache[*caches.Claim]
+	volumes             *caches.Cache[*caches.Volume]
+	namespaces, classes *caches.Cache[*caches.Level]
+	cronJobs            *caches.Cache[*caches.CronJob]
 
 	rivalry rivalry
 	// doomed has, for each claim whose decision deletes, the time since when it has.
@@ -98,24 +93,24 @@ func (c *Controller) Run(ctx context.Context) {
 
 // follow enqueues, for each change, the claims that it touches.
 func (c *Controller) follow(ctx context.Context, work *loop.Loop) {
-	c.claims.OnChange(ctx, func(before, after *v1.PersistentVolumeClaim) { work.AddFresh(caches.Key(cmp.Or(after, before))) })
-	c.volumes.OnChange(ctx, func(before, after *v1.PersistentVolume) {
+	c.claims.OnChange(ctx, func(before, after *caches.Claim) { work.AddFresh(cmp.Or(after, before).Key) })
+	c.volumes.OnChange(ctx, func(before, after *caches.Volume) {
 		// A volume's driver never changes, so only its arrival matters.
-		if before == nil && after.Spec.ClaimRef != nil {
-			work.AddFresh(caches.KeyOf(after.Spec.ClaimRef.Namespace, after.Spec.ClaimRef.Name))
+		if before == nil && after.Claim != "" {
+			work.AddFresh(after.Claim)
 		}
 	})
-	for index, level := range map[string]*caches.Cache[caches.Metadata]{caches.ByNamespace: c.namespaces, caches.ByClass: c.classes} {
-		level.OnChange(ctx, func(before, after caches.Metadata) {
-			if before == nil || after == nil || before.UID != after.UID || !maps.Equal(before.Annotations, after.Annotations) {
+	for index, level := range map[string]*caches.Cache[*caches.Level]{caches.ByNamespace: c.namespaces, caches.ByClass: c.classes} {
+		level.OnChange(ctx, func(before, after *caches.Level) {
+			if before == nil || after == nil || before.UID != after.UID || before.Annotations != after.Annotations {
 				for _, claim := range c.claims.By(index, cmp.Or(after, before).Name) {
-					work.Add(caches.Key(claim))
+					work.Add(claim.Key)
 				}
 			}
 		})
 	}
 	loudly := rate.Sometimes{Interval: time.Minute}
-	c.cronJobs.OnChange(ctx, func(before, after *apis.CronJob) {
+	c.cronJobs.OnChange(ctx, func(before, after *caches.CronJob) {
 		key := claimOf(cmp.Or(after, before))
 		if c.rivalry.observe(key, before, after, c.env.Clock.Now()) {
 			c.env.Metrics.CompetingWrites.Inc()
@@ -139,11 +134,11 @@ func (c *Controller) follow(ctx context.Context, work *loop.Loop) {
 	}
 }
 
-func claimOf(cronJob *apis.CronJob) string {
-	if owner := metav1.GetControllerOfNoCopy(cronJob); owner != nil && owner.Kind == claimKind().Kind {
-		return caches.KeyOf(cronJob.Namespace, owner.Name)
+func claimOf(cronJob *caches.CronJob) string {
+	if cronJob.Controller.Kind == claimKind().Kind {
+		return caches.KeyOf(cronJob.Namespace, cronJob.Controller.Name)
 	}
-	return caches.KeyOf(cronJob.Namespace, cronJob.Spec.JobTemplate.Spec.Target.PersistentVolumeClaim)
+	return cronJob.Target()
 }
 
 // Keys returns those of all claims.
@@ -156,8 +151,8 @@ func (c *Controller) Plan(ctx context.Context, key string) decision.Decision {
 		return decision.Decision{}
 	}
 	v := view{
-		claim: claim, volume: c.volumes.Get(claim.Spec.VolumeName), settings: c.settings.Values(ctx), now: c.env.Clock.Now(),
-		namespace: c.namespaces.Get(claim.Namespace), class: c.classes.Get(ptr.Deref(claim.Spec.StorageClassName, "")),
+		claim: claim, volume: c.volumes.Get(claim.Volume), settings: c.settings.Values(ctx), now: c.env.Clock.Now(),
+		namespace: c.namespaces.Get(claim.Namespace), class: c.classes.Get(claim.Class),
 	}
 	// Orphans first, so that one which is adopted between the two reads is seen twice, not never.
 	for _, cronJob := range c.cronJobs.By(caches.ByParent, key) {
@@ -166,23 +161,23 @@ func (c *Controller) Plan(ctx context.Context, key string) decision.Decision {
 		}
 	}
 	for _, cronJob := range c.cronJobs.By(caches.ByParent, caches.OwnedBy(claim.Namespace, claim.UID)) {
-		v.cronJobs = append(slices.DeleteFunc(v.cronJobs, func(seen *apis.CronJob) bool { return seen.UID == cronJob.UID }), cronJob)
+		v.cronJobs = append(slices.DeleteFunc(v.cronJobs, func(seen *caches.CronJob) bool { return seen.UID == cronJob.UID }), cronJob)
 	}
 	v.nameTaken = func(name string) bool {
 		// The claim's own CronJob may have arrived since it was looked for. Creating it again fails, and that is right.
 		other := c.cronJobs.Get(caches.KeyOf(claim.Namespace, name))
-		return other != nil && !metav1.IsControlledBy(other, claim)
+		return other != nil && other.Controller.UID != claim.UID
 	}
-	if c.runsJobs && v.volume != nil && v.volume.Spec.CSI != nil {
-		if provider, known := c.env.Routes.Serving(c.rules.op.Capability, v.volume); !known {
-			v.unserved = "it is not known yet who serves its driver " + v.volume.Spec.CSI.Driver
+	if c.runsJobs && v.volume != nil && v.volume.Source.CSIDriver != "" {
+		if provider, known := c.env.Routes.ServingSource(c.rules.op.Capability, v.volume.Source); !known {
+			v.unserved = "it is not known yet who serves its driver " + v.volume.Source.CSIDriver
 		} else if provider == "" {
-			v.unserved = fmt.Sprintf("no provider serves %s for its driver %s", c.rules.op.Title, v.volume.Spec.CSI.Driver)
+			v.unserved = fmt.Sprintf("no provider serves %s for its driver %s", c.rules.op.Title, v.volume.Source.CSIDriver)
 		}
 	}
 	recheck := c.rivalry.remaining(key, v.now)
 	v.contested = recheck > 0
-	if claim.Status.Phase == v1.ClaimBound && v.volume == nil {
+	if claim.Bound && v.volume == nil {
 		recheck = 10 * time.Second // A volume that comes back without its claimRef enqueues no claim.
 	}
 	d := c.rules.decide(v)

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 )
@@ -25,40 +25,40 @@ const (
 	inheritedAnnotation = "volume-manager.io/inherited-labels"
 )
 
-func (r rules) excluded(cronJob *apis.CronJob) bool {
-	_, excluded := cronJob.Annotations[r.keys.exclude]
-	state, hasState := cronJob.Annotations[stateAnnotation]
+func (r rules) excluded(cronJob *caches.CronJob) bool {
+	_, excluded := cronJob.Annotations.Lookup(r.keys.exclude)
+	state, hasState := cronJob.Annotations.Lookup(stateAnnotation)
 	return excluded || (hasState && state != managed)
 }
 
 // marked reports whether a CronJob without an owner was a claim's before a restore. One with no mark is hand-made.
-func (r rules) marked(cronJob *apis.CronJob) bool {
-	return r.excluded(cronJob) || cronJob.Annotations[stateAnnotation] == managed
+func (r rules) marked(cronJob *caches.CronJob) bool {
+	return r.excluded(cronJob) || cronJob.Annotations.Get(stateAnnotation) == managed
 }
 
 // choose returns the claim's one CronJob, and the managed ones that are too many.
-func (r rules) choose(v view) (kept *apis.CronJob, twins []*apis.CronJob) {
-	living := slices.DeleteFunc(slices.Clone(v.cronJobs), func(c *apis.CronJob) bool { return c.DeletionTimestamp != nil })
+func (r rules) choose(v view) (kept *caches.CronJob, twins []*caches.CronJob) {
+	living := slices.DeleteFunc(slices.Clone(v.cronJobs), func(c *caches.CronJob) bool { return c.Deleting })
 	if len(living) == 0 {
 		return nil, nil
 	}
-	rank := func(c *apis.CronJob) (rank int) {
+	rank := func(c *caches.CronJob) (rank int) {
 		if !r.excluded(c) {
 			rank += 2
 		}
-		if c.Name != v.claim.Annotations[r.keys.cronJob] {
+		if c.Name != v.claim.Annotations.Get(r.keys.cronJob) {
 			rank++
 		}
 		return rank
 	}
-	slices.SortFunc(living, func(a, b *apis.CronJob) int {
-		return cmp.Or(rank(a)-rank(b), a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
+	slices.SortFunc(living, func(a, b *caches.CronJob) int {
+		return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Created, b.Created), strings.Compare(a.Name, b.Name))
 	})
 	return living[0], slices.DeleteFunc(living[1:], r.excluded)
 }
 
 // settleOn removes the twins, and has the claim name its CronJob, or with "" none.
-func (r rules) settleOn(d *decision.Decision, v view, name string, twins []*apis.CronJob) {
+func (r rules) settleOn(d *decision.Decision, v view, name string, twins []*caches.CronJob) {
 	reason := "the claim has no CronJob any more"
 	if name != "" {
 		reason = "the claim's one CronJob is " + name
@@ -66,7 +66,7 @@ func (r rules) settleOn(d *decision.Decision, v view, name string, twins []*apis
 	for _, twin := range twins {
 		d.Changes = append(d.Changes, r.op.CronJob.Change(decision.Delete, twin, "delete it, with its Jobs", reason))
 	}
-	if present, has := v.claim.Annotations[r.keys.cronJob]; present == name && has == (name != "") {
+	if present, has := v.claim.Annotations.Lookup(r.keys.cronJob); present == name && has == (name != "") {
 		return
 	}
 	// The annotation is ours alone, so the UID is guard enough, and the two operations do not get in each other's way.
@@ -80,12 +80,12 @@ func (r rules) settleOn(d *decision.Decision, v view, name string, twins []*apis
 }
 
 // ownedBy leaves blockOwnerDeletion out, which would need a right to the claim's finalizers.
-func ownedBy(claim *v1.PersistentVolumeClaim) metav1.OwnerReference {
+func ownedBy(claim *caches.Claim) metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: "v1", Kind: claimKind().Kind, Name: claim.Name, UID: claim.UID, Controller: new(true)}
 }
 
 func (r rules) inheritable(d *decision.Decision, v view) map[string]string {
-	passed, leftOut := r.filter.Apply(v.claim.Labels)
+	passed, leftOut := r.filter.Apply(v.claim.Labels.Map())
 	for _, key := range slices.Sorted(maps.Keys(leftOut)) {
 		d.Tell("Label left out", "%s: %s", key, leftOut[key])
 	}
@@ -117,11 +117,11 @@ func (r rules) create(d *decision.Decision, v view, source string, schedule *cro
 }
 
 // update is one patch of what is ours. Its resourceVersion guards against an exclusion that the cache does not show yet.
-func (r rules) update(d *decision.Decision, v view, cronJob *apis.CronJob, source string, schedule *cronspec.Schedule) {
+func (r rules) update(d *decision.Decision, v view, cronJob *caches.CronJob, source string, schedule *cronspec.Schedule) {
 	change := r.op.CronJob.Change(decision.Patch, cronJob, "", source+" says so")
 	var parts []string
 	annotate := func(key, value string) bool {
-		if cronJob.Annotations[key] == value {
+		if cronJob.Annotations.Get(key) == value {
 			return false
 		}
 		var orRemove any
@@ -132,14 +132,14 @@ func (r rules) update(d *decision.Decision, v view, cronJob *apis.CronJob, sourc
 		return true
 	}
 
-	orphan := metav1.GetControllerOfNoCopy(cronJob) == nil
+	orphan := cronJob.Controller.UID == ""
 	if orphan {
-		others := slices.DeleteFunc(slices.Clone(cronJob.OwnerReferences), func(owner metav1.OwnerReference) bool { return owner.UID == v.claim.UID })
+		others := slices.DeleteFunc(slices.Clone(cronJob.Owners), func(owner metav1.OwnerReference) bool { return owner.UID == v.claim.UID })
 		change.Set(append(others, ownedBy(v.claim)), "metadata", "ownerReferences")
 	}
 	marked, sourced := annotate(stateAnnotation, managed), annotate(sourceAnnotation, source)
 	switch {
-	case orphan || marked || cronJob.Annotations[sourceAnnotation] == "":
+	case orphan || marked || cronJob.Annotations.Get(sourceAnnotation) == "":
 		parts = append(parts, "adopt it")
 	case sourced:
 		parts = append(parts, "note the source "+source)
@@ -153,10 +153,10 @@ func (r rules) update(d *decision.Decision, v view, cronJob *apis.CronJob, sourc
 		}
 	}
 
-	wanted, before := r.inheritable(d, v), strings.Split(cronJob.Annotations[inheritedAnnotation], ",")
+	wanted, before := r.inheritable(d, v), strings.Split(cronJob.Annotations.Get(inheritedAnnotation), ",")
 	var ours, touched []string
 	for key, value := range wanted {
-		present, has := cronJob.Labels[key]
+		present, has := cronJob.Labels.Lookup(key)
 		if has && !slices.Contains(before, key) {
 			continue
 		}
@@ -166,7 +166,7 @@ func (r rules) update(d *decision.Decision, v view, cronJob *apis.CronJob, sourc
 		}
 	}
 	for _, key := range before {
-		if _, has := cronJob.Labels[key]; has && !slices.Contains(ours, key) {
+		if _, has := cronJob.Labels.Lookup(key); has && !slices.Contains(ours, key) {
 			change.Set(nil, "metadata", "labels", key)
 			touched = append(touched, key+"-")
 		}

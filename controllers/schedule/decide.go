@@ -2,14 +2,9 @@ package schedule
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
-
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
@@ -51,11 +46,11 @@ func newRules(op operation.Operation, parser *cronspec.Parser, filter *labelfilt
 
 // view is all that a decision rests on. An object that does not exist is nil.
 type view struct {
-	claim            *v1.PersistentVolumeClaim
-	volume           *v1.PersistentVolume
-	namespace, class caches.Metadata
+	claim            *caches.Claim
+	volume           *caches.Volume
+	namespace, class *caches.Level
 	// cronJobs are those that the claim owns, and those without an owner that target it and have one of our marks.
-	cronJobs  []*apis.CronJob
+	cronJobs  []*caches.CronJob
 	nameTaken func(name string) bool
 	settings  settings.Values
 	// unserved says why no provider would run the Jobs, or is empty.
@@ -75,12 +70,12 @@ func (r rules) decide(v view) decision.Decision {
 		d.Tell("Outcome", format, args...)
 	}
 	switch {
-	case v.claim.DeletionTimestamp != nil || v.namespace == nil || v.namespace.DeletionTimestamp != nil:
+	case v.claim.Deleting || v.namespace == nil || v.namespace.Deleting:
 		outcome(stateWaiting, "nothing is written, as the claim or its namespace is being deleted")
-	case v.claim.Status.Phase != v1.ClaimBound || v.volume == nil:
+	case !v.claim.Bound || v.volume == nil:
 		outcome(stateWaiting, "nothing is written until the claim is bound to a volume")
-	case v.volume.Spec.CSI == nil:
-		if _, asked := v.claim.Annotations[r.keys.schedule]; asked && !r.copiedByCSIAddons(v.claim) {
+	case v.volume.Source.CSIDriver == "":
+		if _, asked := v.claim.Annotations.Lookup(r.keys.schedule); asked && !v.claim.CopiedByCSIAddons(r.keys.schedule) {
 			d.Findings = append(d.Findings, decision.Finding{
 				Type: decision.Warning, Reason: "ScheduleIgnored", Remedy: "Remove the annotation, or move the data to a CSI volume.",
 				Message: fmt.Sprintf("The claim's %s is ignored: its volume %s has no CSI driver", r.keys.schedule, v.volume.Name),
@@ -135,7 +130,7 @@ func (r rules) reconcile(d *decision.Decision, v view) (state, why string) {
 		return stateWaiting, "the CronJob stays as it is, as a missing StorageClass may be on its way back"
 	case result.winner == nil:
 		why = "no level that counts has a schedule"
-	case result.inherited && r.op.SparesSharedBlock && isSharedBlock(v.claim):
+	case result.inherited && r.op.SparesSharedBlock && v.claim.SharedBlock:
 		why = "an inherited schedule skips ReadWriteMany Block volumes, such as virtual machines' disks; one on the claim would count"
 	}
 	if why != "" {
@@ -164,11 +159,7 @@ func (r rules) reconcile(d *decision.Decision, v view) (state, why string) {
 
 // cameFromUser reports whether a CronJob's schedule was one that its user has since taken back. A claim may name a class
 // that never existed, and its CronJob must still go with its annotation.
-func cameFromUser(cronJob *apis.CronJob, result verdict) bool {
-	source := cronJob.Annotations[sourceAnnotation]
+func cameFromUser(cronJob *caches.CronJob, result verdict) bool {
+	source := cronJob.Annotations.Get(sourceAnnotation)
 	return result.precedence == settings.PVCFirst && (strings.HasPrefix(source, "PersistentVolumeClaim/") || strings.HasPrefix(source, "Namespace/"))
-}
-
-func isSharedBlock(claim *v1.PersistentVolumeClaim) bool {
-	return ptr.Deref(claim.Spec.VolumeMode, "") == v1.PersistentVolumeBlock && slices.Contains(claim.Spec.AccessModes, v1.ReadWriteMany)
 }

@@ -6,23 +6,29 @@ import (
 	"testing"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
 func TestDecisions(t *testing.T) {
 	filter, _ := labelfilter.New("")
 	r := newRules(operation.All()[0], cronspec.NewParser(time.Minute), filter)
 	type edit func(*view)
-	onClaim := func(key, value string) edit { return func(v *view) { v.claim.Annotations[key] = value } }
-	onNamespace := func(key, value string) edit { return func(v *view) { v.namespace.Annotations[key] = value } }
-	onClass := func(key, value string) edit { return func(v *view) { v.class.Annotations[key] = value } }
+	set := func(annotations *caches.Pairs, key, value string) {
+		all := annotations.Map()
+		all[key] = value
+		*annotations = caches.PairsOf(all)
+	}
+	onClaim := func(key, value string) edit { return func(v *view) { set(&v.claim.Annotations, key, value) } }
+	onNamespace := func(key, value string) edit { return func(v *view) { set(&v.namespace.Annotations, key, value) } }
+	onClass := func(key, value string) edit { return func(v *view) { set(&v.class.Annotations, key, value) } }
 	existing := func(name string, age int, annotations ...string) edit {
 		return func(v *view) {
 			cronJob := &apis.CronJob{Spec: apis.CronJobSpec{Schedule: "@weekly"}, ObjectMeta: metav1.ObjectMeta{
@@ -32,16 +38,14 @@ func TestDecisions(t *testing.T) {
 			for i := 0; i < len(annotations); i += 2 {
 				cronJob.Annotations[annotations[i]] = annotations[i+1]
 			}
-			v.cronJobs = append(v.cronJobs, cronJob)
+			v.cronJobs = append(v.cronJobs, caches.CronJobOf(cronJob))
 		}
 	}
 	weekly, ours := onClass(r.keys.schedule, "@weekly"), existing("ours", 0)
 	scFirst := func(v *view) { v.settings.Precedence = settings.SCFirst }
 	noClass := func(v *view) { v.class = nil }
 	unserved := func(v *view) { v.unserved = "no provider serves it" }
-	sharedBlock := func(v *view) {
-		v.claim.Spec.VolumeMode, v.claim.Spec.AccessModes = new(v1.PersistentVolumeBlock), []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}
-	}
+	sharedBlock := func(v *view) { v.claim.SharedBlock = true }
 
 	// want lists the changes to CronJobs, and then the findings.
 	for name, c := range map[string]struct {
@@ -69,24 +73,19 @@ func TestDecisions(t *testing.T) {
 		"of twins the oldest stays":         {[]edit{weekly, existing("a", 1), existing("b", 2)}, "delete a"},
 		"or the one that the claim names":   {[]edit{weekly, existing("a", 1), existing("b", 2), onClaim(r.keys.cronJob, "a")}, "delete b"},
 		"excluded ones all stay":            {[]edit{existing("a", 1, r.keys.exclude, ""), existing("b", 2, stateAnnotation, "unmanaged")}, ""},
-		"one that is going gets no twin":    {[]edit{weekly, ours, func(v *view) { v.cronJobs[0].DeletionTimestamp = &metav1.Time{} }}, ""},
-		"an unbound claim keeps its own":    {[]edit{ours, func(v *view) { v.claim.Status.Phase = v1.ClaimLost }}, ""},
-		"a volume with no CSI driver":       {[]edit{onClaim(r.keys.schedule, "@daily"), func(v *view) { v.volume.Spec.CSI = nil }}, "ScheduleIgnored"},
+		"one that is going gets no twin":    {[]edit{weekly, ours, func(v *view) { v.cronJobs[0].Deleting = true }}, ""},
+		"an unbound claim keeps its own":    {[]edit{ours, func(v *view) { v.claim.Bound = false }}, ""},
+		"a volume with no CSI driver":       {[]edit{onClaim(r.keys.schedule, "@daily"), func(v *view) { v.volume.Source = pluginsdk.Source{InTree: "nfs"} }}, "ScheduleIgnored"},
 		"another's label of the same key": {[]edit{weekly, ours, func(v *view) {
-			v.claim.Labels, v.cronJobs[0].Labels = map[string]string{"team": "a"}, map[string]string{"team": "b"}
+			v.claim.Labels, v.cronJobs[0].Labels = caches.PairsOf(map[string]string{"team": "a"}), caches.PairsOf(map[string]string{"team": "b"})
 		}}, ""},
 	} {
-		named := func(name string) metav1.ObjectMeta {
-			return metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}
-		}
 		v := view{
-			claim:     &v1.PersistentVolumeClaim{ObjectMeta: named("data"), Spec: v1.PersistentVolumeClaimSpec{StorageClassName: new("fast")}},
-			volume:    &v1.PersistentVolume{},
-			namespace: &metav1.PartialObjectMetadata{ObjectMeta: named("shop")}, class: &metav1.PartialObjectMetadata{ObjectMeta: named("fast")},
+			claim:     &caches.Claim{Meta: caches.Meta{Namespace: "shop", Name: "data", UID: "1"}, Class: "fast", Bound: true},
+			volume:    &caches.Volume{Source: pluginsdk.Source{CSIDriver: "csi.example.com"}},
+			namespace: &caches.Level{}, class: &caches.Level{},
 			settings: settings.Values{Precedence: settings.PVCFirst}, nameTaken: func(string) bool { return false },
 		}
-		v.claim.Namespace = "shop"
-		v.claim.Status.Phase, v.volume.Spec.CSI = v1.ClaimBound, &v1.CSIPersistentVolumeSource{Driver: "csi.example.com"}
 		for _, change := range c.edits {
 			change(&v)
 		}

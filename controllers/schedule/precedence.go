@@ -1,15 +1,12 @@
 package schedule
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
-
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
 )
 
@@ -40,13 +37,13 @@ func listed(list, item string) bool {
 
 // weigh reads the three levels, and tells d what each says.
 func (r rules) weigh(d *decision.Decision, v view) verdict {
-	className := ptr.Deref(v.claim.Spec.StorageClassName, "")
+	className := v.claim.Class
 	result := verdict{precedence: v.settings.Precedence, classMissing: className != "" && v.class == nil}
-	var classAnnotations map[string]string
+	var classAnnotations caches.Pairs
 	if v.class != nil {
 		classAnnotations = v.class.Annotations
 	}
-	if result.precedence == settings.SCFirst && listed(classAnnotations[overrideAnnotation], v.claim.Namespace) {
+	if result.precedence == settings.SCFirst && listed(classAnnotations.Get(overrideAnnotation), v.claim.Namespace) {
 		result.precedence = settings.PVCFirst
 		d.Tell("Precedence", "pvc-first, as StorageClass/%s lists this namespace in %s", className, overrideAnnotation)
 	} else {
@@ -66,12 +63,12 @@ func (r rules) weigh(d *decision.Decision, v view) verdict {
 		class = r.read(d, "StorageClass/"+className, classAnnotations, true)
 	}
 
-	if drivers := v.namespace.Annotations[r.keys.drivers]; users && namespace.hasSchedule && strings.TrimSpace(drivers) != "" && !listed(drivers, v.volume.Spec.CSI.Driver) {
+	if drivers := v.namespace.Annotations.Get(r.keys.drivers); users && namespace.hasSchedule && strings.TrimSpace(drivers) != "" && !listed(drivers, v.volume.Source.CSIDriver) {
 		namespace.hasSchedule = false
 		if !claim.hasSchedule {
 			d.Findings = append(d.Findings, decision.Finding{
 				Type: decision.Note, Reason: "DriverNotListed",
-				Message: fmt.Sprintf("The schedule of %s is not for this volume: %s lacks its driver %s, which csi-addons would overlook", namespace.source, r.keys.drivers, v.volume.Spec.CSI.Driver),
+				Message: fmt.Sprintf("The schedule of %s is not for this volume: %s lacks its driver %s, which csi-addons would overlook", namespace.source, r.keys.drivers, v.volume.Source.CSIDriver),
 				Remedy:  "Add the driver to that list if the schedule should count.",
 			})
 		}
@@ -89,14 +86,14 @@ func (r rules) weigh(d *decision.Decision, v view) verdict {
 	return result
 }
 
-func (r rules) read(d *decision.Decision, source string, annotations map[string]string, counts bool) *level {
+func (r rules) read(d *decision.Decision, source string, annotations caches.Pairs, counts bool) *level {
 	l := &level{source: source, counts: counts}
-	l.schedule, l.hasSchedule = annotations[r.keys.schedule]
+	l.schedule, l.hasSchedule = annotations.Lookup(r.keys.schedule)
 	says := "no schedule"
 	if l.hasSchedule {
 		says = fmt.Sprintf("%.100q", l.schedule)
 	}
-	if enable, ok := annotations[r.keys.enable]; ok {
+	if enable, ok := annotations.Lookup(r.keys.enable); ok {
 		word := strings.ToLower(strings.TrimSpace(enable))
 		l.off, says = word == "false", fmt.Sprintf("%s, and enable: %.20q", says, enable)
 		if counts && !l.off && word != "true" {
@@ -115,7 +112,7 @@ func (r rules) read(d *decision.Decision, source string, annotations map[string]
 
 // pointOutIgnored gives a word of why for each annotation that has no effect.
 func (r rules) pointOutIgnored(d *decision.Decision, v view, result verdict, claim, namespace *level) {
-	copied := claim.hasSchedule && r.copiedByCSIAddons(v.claim)
+	copied := claim.hasSchedule && v.claim.CopiedByCSIAddons(r.keys.schedule)
 	if copied {
 		d.Findings = append(d.Findings, decision.Finding{
 			Type: decision.Note, Reason: "CopiedSchedule",
@@ -144,14 +141,4 @@ func (r rules) pointOutIgnored(d *decision.Decision, v view, result verdict, cla
 	if !namespace.counts && (namespace.hasSchedule || namespace.off) {
 		ignored(decision.Note, "What "+namespace.source+" says of "+r.op.Title+underSCFirst, exception())
 	}
-}
-
-// copiedByCSIAddons relies on the cache, which keeps no other manager's fields.
-func (r rules) copiedByCSIAddons(claim *v1.PersistentVolumeClaim) bool {
-	for _, entry := range claim.ManagedFields {
-		if bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+r.keys.schedule+`"`)) {
-			return true
-		}
-	}
-	return false
 }

@@ -8,7 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 )
 
 const (
@@ -30,15 +30,15 @@ type sighting struct {
 	fighting  bool
 }
 
-// observe takes a change to a CronJob, and reports whether csi-addons made it. The cache keeps no other managedFields.
-func (r *rivalry) observe(claim string, before, after *apis.CronJob, now time.Time) bool {
-	if after == nil || len(after.ManagedFields) == 0 {
+// observe takes a change to a CronJob, and reports whether csi-addons made it.
+func (r *rivalry) observe(claim string, before, after *caches.CronJob, now time.Time) bool {
+	if after == nil || len(after.AddonsWrites) == 0 {
 		return false
 	}
 	// An entry also goes when we take its fields over, so only one that is new or newer counts.
 	wrote, toSpec := false, false
-	for _, entry := range after.ManagedFields {
-		if before == nil || !slices.ContainsFunc(before.ManagedFields, func(old metav1.ManagedFieldsEntry) bool { return reflect.DeepEqual(old, entry) }) {
+	for _, entry := range after.AddonsWrites {
+		if before == nil || !slices.ContainsFunc(before.AddonsWrites, func(old metav1.ManagedFieldsEntry) bool { return reflect.DeepEqual(old, entry) }) {
 			wrote, toSpec = true, toSpec || entry.Subresource == ""
 		}
 	}
@@ -54,7 +54,7 @@ func (r *rivalry) observe(claim string, before, after *apis.CronJob, now time.Ti
 	if s.last = now; before == nil {
 		s.creations++
 	}
-	s.fighting = s.fighting || s.creations >= creationsInAFight || (before != nil && before.Annotations[sourceAnnotation] != "")
+	s.fighting = s.fighting || s.creations >= creationsInAFight || (before != nil && before.Annotations.Get(sourceAnnotation) != "")
 	r.claims[claim] = s
 	return true
 }

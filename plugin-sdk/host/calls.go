@@ -41,7 +41,7 @@ func (h *Host) RotateKey(ctx context.Context, op pluginsdk.Operation) error {
 }
 
 func (h *Host) call(capability pluginsdk.Capability, method string, pv *v1.PersistentVolume, send func(*child.Instance) error) (err error) {
-	provider, running, known := h.route(capability, pv)
+	provider, running, known := h.route(capability, pluginsdk.SourceOf(pv))
 	start := time.Now()
 	switch {
 	case !known:

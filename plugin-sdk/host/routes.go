@@ -39,14 +39,19 @@ type routes struct {
 // Serving returns the provider that claims a volume for a capability, or "" for nobody. known is false when nobody
 // does, but a provider that discovers its claims is down or not synced, so that somebody yet may.
 func (r *routes) Serving(capability pluginsdk.Capability, pv *v1.PersistentVolume) (provider string, known bool) {
-	provider, _, known = r.route(capability, pv)
+	return r.ServingSource(capability, pluginsdk.SourceOf(pv))
+}
+
+// ServingSource is Serving for all the volumes of one source.
+func (r *routes) ServingSource(capability pluginsdk.Capability, source pluginsdk.Source) (provider string, known bool) {
+	provider, _, known = r.route(capability, source)
 	return provider, known
 }
 
-func (r *routes) route(capability pluginsdk.Capability, pv *v1.PersistentVolume) (provider string, running *child.Instance, known bool) {
+func (r *routes) route(capability pluginsdk.Capability, source pluginsdk.Source) (provider string, running *child.Instance, known bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if s := r.owners[claim{capability, pluginsdk.SourceOf(pv)}]; s != nil {
+	if s := r.owners[claim{capability, source}]; s != nil {
 		return s.Name, s.running, true
 	}
 	return "", nil, !slices.ContainsFunc(r.slots, func(s *slot) bool {

@@ -1,6 +1,6 @@
 // Package caches holds the manager's informers: one for each resource, started when a controller first needs it, with
-// objects trimmed to the fields that we use. It knows no controller, and shares nothing with an embedding program's
-// own informers.
+// each object reduced to a record of what we use. It knows no controller, and shares nothing with an embedding
+// program's own informers.
 package caches
 
 import (
@@ -26,15 +26,21 @@ const (
 	absentPoll = 5 * time.Second
 )
 
-// Object is a pointer to a Kubernetes object.
-type Object interface {
+// Record is a pointer to what a Cache holds of an object.
+type Record interface {
 	comparable
+	Identity
+	metav1.ObjectMetaAccessor
+}
+
+type apiObject interface {
+	Record
 	metav1.Object
 	runtime.Object
 }
 
-// Cache is a typed informer. Its objects are shared, and must not be changed.
-type Cache[T Object] struct {
+// Cache is a typed informer. Its records are shared, and must not be changed.
+type Cache[T Record] struct {
 	set      *Set
 	resource schema.GroupResource
 	informer cache.SharedIndexInformer
@@ -46,19 +52,20 @@ type Cache[T Object] struct {
 	err      error
 }
 
-// spec defines a Cache. trim may change its argument, and must be idempotent.
-type spec[T Object] struct {
+// spec defines a Cache.
+type spec[O apiObject, T Record] struct {
 	resource schema.GroupResource
 	// name tells apart the caches of single objects of one resource.
 	name    string
 	source  *cache.ListWatch
-	example T
-	trim    func(T)
-	indexes map[string]func(T) []string
+	example O
+	// reduce may change its argument.
+	reduce  func(O) T
+	indexes map[string]func(T) string
 }
 
 // of returns the set's one cache for a spec.
-func of[T Object](s *Set, def spec[T]) *Cache[T] {
+func of[O apiObject, T Record](s *Set, def spec[O, T]) *Cache[T] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	id := cacheID{def.resource, def.name}
@@ -68,11 +75,11 @@ func of[T Object](s *Set, def spec[T]) *Cache[T] {
 	c := &Cache[T]{set: s, resource: def.resource, failed: make(chan struct{})}
 	indexers := cache.Indexers{}
 	for name, index := range def.indexes {
-		indexers[name] = func(obj any) ([]string, error) { return index(obj.(T)), nil }
+		indexers[name] = func(obj any) ([]string, error) { return []string{index(obj.(T))}, nil }
 	}
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			return c.listOnceAllowed(ctx, def)
+			return c.listOnceAllowed(ctx, def.list)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			if s.options.Snapshot {
@@ -84,8 +91,11 @@ func of[T Object](s *Set, def spec[T]) *Cache[T] {
 	c.informer = cache.NewSharedIndexInformer(cache.ToListWatcherWithWatchListSemantics(source, s.options), def.example, 0, indexers)
 	// These two fail only on an informer that has started.
 	_ = c.informer.SetTransform(func(obj any) (any, error) {
-		if typed, ok := obj.(T); ok {
-			def.trim(typed)
+		switch obj := obj.(type) {
+		case O:
+			return def.reduce(obj), nil
+		case *listed[T]:
+			return obj.record, nil
 		}
 		return obj, nil
 	})
@@ -100,9 +110,9 @@ func of[T Object](s *Set, def spec[T]) *Cache[T] {
 }
 
 // listOnceAllowed waits for a missing CRD or right, and says so once.
-func (c *Cache[T]) listOnceAllowed(ctx context.Context, def spec[T]) (runtime.Object, error) {
+func (c *Cache[T]) listOnceAllowed(ctx context.Context, listAll func(context.Context) (runtime.Object, error)) (runtime.Object, error) {
 	for told := false; ; told = true {
-		list, err := listTrimmed(ctx, def.source, def.trim)
+		list, err := listAll(ctx)
 		if err == nil {
 			return list, nil
 		}
@@ -124,17 +134,23 @@ func (c *Cache[T]) listOnceAllowed(ctx context.Context, def spec[T]) (runtime.Ob
 	}
 }
 
-// listTrimmed trims page by page, so that the whole objects are never all in memory.
-func listTrimmed[T Object](ctx context.Context, source cache.ListerWithContext, trim func(T)) (runtime.Object, error) {
+// listed carries a record through the reflector, whose lists hold only runtime.Objects.
+type listed[T Record] struct{ record T }
+
+func (l *listed[T]) GetObjectMeta() metav1.Object   { return l.record.GetObjectMeta() }
+func (*listed[T]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (l *listed[T]) DeepCopyObject() runtime.Object { return l }
+
+// list reduces page by page, so that the whole objects are never all in memory.
+func (def spec[O, T]) list(ctx context.Context) (runtime.Object, error) {
 	all := &internalversion.List{}
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := source.ListWithContext(ctx, options)
+		page, err := def.source.ListWithContext(ctx, options)
 		if err != nil {
 			return nil, err
 		}
 		err = meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
-			trim(obj.(T))
-			all.Items = append(all.Items, obj)
+			all.Items = append(all.Items, &listed[T]{def.reduce(obj.(O))})
 			return nil
 		})
 		if err != nil {
@@ -197,7 +213,7 @@ func syncAll(ctx context.Context, orFailure bool, caches []Syncer) error {
 	return nil
 }
 
-// Get returns the object with a key, NAMESPACE/NAME or NAME, or nil.
+// Get returns the record with a key, NAMESPACE/NAME or NAME, or nil.
 func (c *Cache[T]) Get(key string) T {
 	obj, _, _ := c.informer.GetStore().GetByKey(key)
 	typed, _ := obj.(T)
@@ -207,10 +223,10 @@ func (c *Cache[T]) Get(key string) T {
 // Keys returns every key, in no order.
 func (c *Cache[T]) Keys() []string { return c.informer.GetStore().ListKeys() }
 
-// List returns every object, in no order.
+// List returns every record, in no order.
 func (c *Cache[T]) List() []T { return typed[T](c.informer.GetStore().List()) }
 
-// By returns the objects with a value in one of the cache's indexes, in no order.
+// By returns the records with a value in one of the cache's indexes, in no order.
 func (c *Cache[T]) By(index, value string) []T {
 	objects, err := c.informer.GetIndexer().ByIndex(index, value)
 	if err != nil {
@@ -255,9 +271,6 @@ func (c *Cache[T]) OnChange(ctx context.Context, changed func(before, after T)) 
 		context.AfterFunc(ctx, func() { _ = c.informer.RemoveEventHandler(registration) })
 	}
 }
-
-// Key returns an object's key.
-func Key(obj metav1.Object) string { return KeyOf(obj.GetNamespace(), obj.GetName()) }
 
 // KeyOf returns the key for a name, with an empty namespace for a cluster-scoped object.
 func KeyOf(namespace, name string) string { return cache.NewObjectName(namespace, name).String() }

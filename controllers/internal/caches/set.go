@@ -39,7 +39,6 @@ type Set struct {
 	options  Options
 	kube     kubernetes.Interface
 	metadata metadata.Interface
-	shared   sharer
 	addons   rest.Interface
 
 	mu     sync.Mutex
@@ -48,7 +47,7 @@ type Set struct {
 
 // NewSet returns a Set whose caches stop when ctx ends.
 func NewSet(ctx context.Context, config *rest.Config, client *http.Client, options Options) (*Set, error) {
-	s := &Set{ctx: ctx, options: options, shared: newSharer(), caches: map[cacheID]Syncer{}}
+	s := &Set{ctx: ctx, options: options, caches: map[cacheID]Syncer{}}
 	var err error
 	if s.kube, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 		return nil, err
@@ -80,9 +79,9 @@ func (s *Set) Shows(write Write) bool {
 		return true
 	}
 	cached, exists, _ := c.store().GetByKey(KeyOf(write.Object.Namespace, write.Object.Name))
-	obj, _ := cached.(metav1.Object)
+	obj, _ := cached.(Identity)
 	if write.ResourceVersion == "" {
-		return !exists || obj.GetUID() != write.Object.UID || obj.GetDeletionTimestamp() != nil
+		return !exists || obj.GetUID() != write.Object.UID || cached.(metav1.ObjectMetaAccessor).GetObjectMeta().GetDeletionTimestamp() != nil
 	}
 	reached := func(version string) bool {
 		order, err := resourceversion.CompareResourceVersion(version, write.ResourceVersion)

@@ -7,7 +7,6 @@ import (
 	"net/http"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
@@ -47,8 +46,8 @@ type Explainer interface {
 
 // Routes says who serves a volume.
 type Routes interface {
-	// Serving returns a provider's name, or "" for nobody. known is false while somebody yet may.
-	Serving(capability pluginsdk.Capability, pv *v1.PersistentVolume) (provider string, known bool)
+	// ServingSource returns a provider's name, or "" for nobody. known is false while somebody yet may.
+	ServingSource(capability pluginsdk.Capability, source pluginsdk.Source) (provider string, known bool)
 	// Changed returns a channel that is closed when a provider next starts, stops or changes its claims.
 	Changed() <-chan struct{}
 }
@@ -98,7 +97,7 @@ func CoreKind(kind, resource string) Kind {
 }
 
 // Ref names an object of this kind in a decision.
-func (k Kind) Ref(obj metav1.Object) decision.Object {
+func (k Kind) Ref(obj caches.Identity) decision.Object {
 	return decision.Object{
 		APIVersion: k.GroupVersion().String(), Kind: k.Kind, Resource: k.Resource,
 		Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID(),
@@ -106,7 +105,7 @@ func (k Kind) Ref(obj metav1.Object) decision.Object {
 }
 
 // Change starts a change that holds only if the object is still exactly as it was read.
-func (k Kind) Change(verb decision.Verb, obj metav1.Object, summary, reason string) decision.Change {
+func (k Kind) Change(verb decision.Verb, obj caches.Identity, summary, reason string) decision.Change {
 	return decision.Change{
 		Verb: verb, Object: k.Ref(obj), ResourceVersion: obj.GetResourceVersion(),
 		Summary: summary, Reason: reason, Irreversible: verb == decision.Delete,

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/prometheus/client_golang/prometheus"
 	v1 "k8s.io/api/core/v1"
@@ -26,7 +27,7 @@ const (
 	// A key waits this long at most for the caches to show its last writes. The guards hold after that too.
 	cacheLagMost = 30 * time.Second
 	cacheLagPoll = time.Second
-	// A worker waits this long at most for the caches to show its writes, before it takes the next key.
+	// A worker waits this long at most for the caches to show its writes of the key before last.
 	paceByCache  = time.Second
 	writeTimeout = 40 * time.Second
 	// quietTries is how often a write may fail for a passing cause before the user hears of it: about 5 seconds.
@@ -43,17 +44,28 @@ type Loop struct {
 	name, operation string
 	decide          Decide
 
-	mu      sync.Mutex
-	records map[string]*record
+	mu sync.Mutex
+	// states has every key whose object exists, and records only the few with more to remember.
+	states  map[string]unique.Handle[string]
+	records map[string]record
 }
 
-// record is what is remembered of a key. Only the worker that holds the key touches it.
+// record is what is remembered of a key. Only the worker that holds the key changes it.
 type record struct {
-	state string
 	// told identifies the warnings that stand, and under --dry-run the writes that were logged.
-	told    []string
-	writes  []caches.Write
-	wroteAt time.Time
+	told []string
+	last written
+}
+
+// written is the writes of one decision.
+type written struct {
+	writes []caches.Write
+	at     time.Time
+}
+
+// awaited reports whether the caches lack one of the writes, and have had less than some time to show it.
+func (w written) awaited(set *caches.Set, limit time.Duration) bool {
+	return slices.ContainsFunc(w.writes, func(write caches.Write) bool { return !set.Shows(write) }) && time.Since(w.at) < limit
 }
 
 // New returns a Loop, which must be run.
@@ -62,7 +74,10 @@ func New(env *controller.Env, name, operation string, decide Decide) *Loop {
 	if operation != "" {
 		queueName += "-" + operation
 	}
-	return &Loop{Queue: NewQueue(queueName, env.Clock), env: env, name: name, operation: operation, decide: decide, records: map[string]*record{}}
+	return &Loop{
+		Queue: NewQueue(queueName, env.Clock), env: env, name: name, operation: operation, decide: decide,
+		states: map[string]unique.Handle[string]{}, records: map[string]record{},
+	}
 }
 
 // Run works until ctx ends, and returns when the last write has.
@@ -70,22 +85,34 @@ func (l *Loop) Run(ctx context.Context) {
 	defer context.AfterFunc(ctx, l.ShutDown)()
 	var running sync.WaitGroup
 	for range workers {
-		running.Go(func() {
-			for {
-				key, closed := l.Get()
-				if closed || ctx.Err() != nil {
-					return
-				}
-				l.sync(ctx, key)
-				l.Done(key)
-			}
-		})
+		running.Go(func() { l.work(ctx) })
 	}
 	running.Wait()
 	l.env.Metrics.Objects.DeletePartialMatch(prometheus.Labels{"controller": l.name, "operation": l.operation})
 }
 
-func (l *Loop) sync(ctx context.Context, key string) {
+// work keeps pace with the caches. Otherwise bulk work can outrun the watches by thousands of events, behind which every
+// user's edit then waits. It stays one key ahead of them, so that it never waits for a watch that keeps up.
+func (l *Loop) work(ctx context.Context) {
+	var earlier written
+	for {
+		key, closed := l.Get()
+		if closed || ctx.Err() != nil {
+			return
+		}
+		latest := l.sync(ctx, key)
+		l.Done(key)
+		if len(latest.writes) == 0 {
+			continue
+		}
+		for earlier.awaited(l.env.Caches, paceByCache) && ctx.Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+		earlier = latest
+	}
+}
+
+func (l *Loop) sync(ctx context.Context, key string) written {
 	defer func() {
 		if cause := recover(); cause != nil {
 			klog.FromContext(ctx).Error(fmt.Errorf("%v", cause), "Deciding panicked", "key", key, "stack", string(debug.Stack()))
@@ -93,32 +120,31 @@ func (l *Loop) sync(ctx context.Context, key string) {
 		}
 	}()
 	l.mu.Lock()
-	rec, known := l.records[key]
+	_, known := l.states[key]
+	rec := l.records[key]
 	l.mu.Unlock()
-	if !known {
-		rec = &record{}
-	}
-	if !l.caughtUp(rec) && time.Since(rec.wroteAt) < cacheLagMost {
+	if rec.last.awaited(l.env.Caches, cacheLagMost) {
 		// The cache's own event normally brings the key back sooner. The lag is real, whatever clock the schedules run on.
 		time.AfterFunc(cacheLagPoll, func() { l.Add(key) })
-		return
+		return written{}
 	}
-	rec.writes = nil
+	rec.last = written{}
 
 	d, ready := l.decide(ctx, key)
 	if !ready {
-		return
+		return written{}
 	}
 	decidedAt := l.env.Clock.Now()
-	l.remember(key, rec, d)
-	made, err := l.apply(ctx, rec, d)
+	l.count(key, d)
+	made, err := l.apply(ctx, &rec, d)
 	if ctx.Err() != nil {
-		return
+		return written{}
 	}
 	if failure, ok := l.explain(ctx, key, err); ok {
 		d.Findings = append(d.Findings, failure)
 	}
-	told := l.report(ctx, rec, d, made, known)
+	told := l.report(ctx, &rec, d, made, known)
+	l.remember(key, rec)
 	if err != nil || !told {
 		l.AddRateLimited(key)
 	} else {
@@ -127,32 +153,35 @@ func (l *Loop) sync(ctx context.Context, key string) {
 	if d.RecheckAfter > 0 {
 		l.AddAfter(key, d.RecheckAfter-l.env.Clock.Since(decidedAt))
 	}
-	// Otherwise bulk work can outrun the watches by thousands of events, behind which every user's edit then waits.
-	for pause := 2 * time.Millisecond; !l.caughtUp(rec) && time.Since(rec.wroteAt) < paceByCache && ctx.Err() == nil; pause = min(2*pause, 32*time.Millisecond) {
-		time.Sleep(pause)
-	}
+	return rec.last
 }
 
-// caughtUp reports whether the caches show all of a key's writes.
-func (l *Loop) caughtUp(rec *record) bool {
-	if rec.writes = slices.DeleteFunc(rec.writes, l.env.Caches.Shows); len(rec.writes) == 0 {
-		rec.writes = nil
-	}
-	return rec.writes == nil
-}
-
-func (l *Loop) remember(key string, rec *record, d decision.Decision) {
-	if rec.state != d.State {
-		if rec.state != "" {
-			l.env.Metrics.Objects.WithLabelValues(l.name, l.operation, rec.state).Dec()
-		}
-		if rec.state = d.State; rec.state != "" {
-			l.env.Metrics.Objects.WithLabelValues(l.name, l.operation, rec.state).Inc()
+// count keeps the gauge of objects by their state.
+func (l *Loop) count(key string, d decision.Decision) {
+	add := func(state string, n float64) {
+		if state != "" {
+			l.env.Metrics.Objects.WithLabelValues(l.name, l.operation, state).Add(n)
 		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if d.Object.Name == "" {
+	var before string
+	if state, known := l.states[key]; known {
+		before = state.Value()
+	}
+	if before != d.State {
+		add(before, -1)
+		add(d.State, 1)
+	}
+	if l.states[key] = unique.Make(d.State); d.Object.Name == "" {
+		delete(l.states, key)
+	}
+}
+
+func (l *Loop) remember(key string, rec record) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(rec.told)+len(rec.last.writes) == 0 {
 		delete(l.records, key)
 	} else {
 		l.records[key] = rec
@@ -179,7 +208,7 @@ func (l *Loop) apply(ctx context.Context, rec *record, d decision.Decision) (mad
 			made++
 		}
 		if !l.env.DryRun {
-			rec.writes, rec.wroteAt = append(rec.writes, caches.Write{Object: change.Object, ResourceVersion: version}), time.Now()
+			rec.last = written{append(rec.last.writes, caches.Write{Object: change.Object, ResourceVersion: version}), time.Now()}
 		}
 	}
 	return made, nil

@@ -1,0 +1,62 @@
+package caches
+
+import (
+	"encoding/binary"
+	"iter"
+	"maps"
+	"slices"
+)
+
+// Pairs are labels or annotations in one string, as a map takes over 300 bytes before its first key. The keys are in
+// order, so equal Pairs are ==. Each key and each value follows its length.
+type Pairs string
+
+// PairsOf packs a map.
+func PairsOf(values map[string]string) Pairs {
+	keys := slices.AppendSeq(make([]string, 0, 16), maps.Keys(values))
+	slices.Sort(keys)
+	packed := make([]byte, 0, 512)
+	for _, key := range keys {
+		packed = append(binary.AppendUvarint(packed, uint64(len(key))), key...)
+		packed = append(binary.AppendUvarint(packed, uint64(len(values[key]))), values[key]...)
+	}
+	return Pairs(packed)
+}
+
+func (p Pairs) cut() (first string, rest Pairs) {
+	length, start := binary.Uvarint([]byte(p[:min(len(p), binary.MaxVarintLen64)]))
+	end := start + int(length)
+	return string(p[start:end]), p[end:]
+}
+
+// All yields the keys in order, with their values.
+func (p Pairs) All() iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for rest := p; rest != ""; {
+			var key, value string
+			key, rest = rest.cut()
+			if value, rest = rest.cut(); !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+// Lookup returns a key's value, and whether the key is there.
+func (p Pairs) Lookup(wanted string) (string, bool) {
+	for key, value := range p.All() {
+		if key == wanted {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// Get returns a key's value, or "".
+func (p Pairs) Get(key string) string {
+	value, _ := p.Lookup(key)
+	return value
+}
+
+// Map returns a new map.
+func (p Pairs) Map() map[string]string { return maps.Collect(p.All()) }
