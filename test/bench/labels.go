@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -59,15 +60,19 @@ func (b *bench) labels(t h.T, n int, floor result) {
 	w.ManagerKubeconfig()
 	meter := startMeter(w)
 	m := w.StartManager("--controllers=pv-label")
+	aws, gce := m.Child("volume-provider-aws"), m.Child("volume-provider-gce")
+	// The manager has only just become ready, so this leaves out little but its start.
+	meter.client, meter.before.client = []int{m.PID()}, cpuSeconds(t, m.PID())
+	providers, clouds := cpuSeconds(t, aws, gce), cpuSeconds(t, os.Getpid())
 	profiled := b.profileCPU(w, m, "labels", n, n)
 	meter.awaitWrites(n)
+	providers, clouds = cpuSeconds(t, aws, gce)-providers, cpuSeconds(t, os.Getpid())-clouds
 	// The clock starts when the controller first asks for the volumes, so its list and its lookups count.
-	meter.start, meter.client = w.Requests(h.ManagerAccount, 0).To("persistentvolumes")[0].Received, []int{m.PID()}
+	meter.start = w.Requests(h.ManagerAccount, 0).To("persistentvolumes")[0].Received
 	awaitState(t, m, n, "pv-label", "labelled")
 	b.compare("backlog of PVs", n, meter.read(h.ManagerAccount), floor)
 	b.record("backlog of PVs: PVs a cloud call", n, "%.0f", float64(n)/float64(len(w.EC2.Requests())+len(w.GCE.Requests())))
-	aws, gce := m.Child("volume-provider-aws"), m.Child("volume-provider-gce")
-	b.record("backlog of PVs: CPU of providers", n, "%.2fs", cpuSeconds(t, aws, gce))
+	b.record("backlog of PVs: CPU of providers", n, "%.2fs, and of the simulated clouds %.2fs", providers, clouds)
 	b.recordMemory(t, "backlog of PVs: memory of manager", n, m.PID())
 	b.recordMemory(t, "backlog of PVs: memory of aws", n, aws)
 	b.recordMemory(t, "backlog of PVs: memory of gce", n, gce)

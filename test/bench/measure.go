@@ -70,6 +70,8 @@ func (b *bench) compare(work string, n int, r, floor result) {
 	b.record(work+": time over the floor", n, "%.2f (%.1fs, floor %.1fs)", r.took.Seconds()/floor.took.Seconds(), r.took.Seconds(), floor.took.Seconds())
 	b.record(work+": CPU of control plane", n, "%.1fs, floor %.1fs", r.server, floor.server)
 	b.record(work+": CPU of manager", n, "%.2fs, floor %.2fs", r.client, floor.client)
+	// The machine's speed cancels out of this one.
+	b.record(work+": manager's CPU over the control plane's", n, "%.3f, floor %.3f", r.client/r.server, floor.client/floor.server)
 	b.record(work+": writes each", n, "%.2f", float64(r.writes)/float64(n))
 }
 
