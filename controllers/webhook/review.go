@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
+	strictjson "sigs.k8s.io/json"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/apply"
@@ -62,7 +64,7 @@ func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionR
 	}
 	review := &admissionv1.AdmissionReview{}
 	if err == nil {
-		err = json.Unmarshal(body, review)
+		err = decode(body, review)
 	}
 	if err != nil {
 		return nil, http.StatusBadRequest, fmt.Errorf("the body is no AdmissionReview: %w", err)
@@ -73,13 +75,20 @@ func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionR
 	return review, http.StatusOK, nil
 }
 
+// decode matches keys by their case, as the API server does, and refuses a repeated one. Otherwise the volume that is
+// decided on could differ from the one that is patched.
+func decode(data []byte, into any) error {
+	repeated, err := strictjson.UnmarshalStrict(data, into, strictjson.DisallowDuplicateFields)
+	return errors.Join(append(repeated, err)...)
+}
+
 // admit fills in the response's patch and warnings, and returns the result for the metric.
 func (s *Server) admit(ctx context.Context, request *admissionv1.AdmissionRequest, response *admissionv1.AdmissionResponse) (string, error) {
 	if request.Operation != admissionv1.Create || request.Kind != (metav1.GroupVersionKind{Version: "v1", Kind: "PersistentVolume"}) {
 		return "unchanged", nil
 	}
 	pv, document := &v1.PersistentVolume{}, map[string]any{}
-	if err := errors.Join(json.Unmarshal(request.Object.Raw, pv), json.Unmarshal(request.Object.Raw, &document)); err != nil {
+	if err := cmp.Or(decode(request.Object.Raw, pv), decode(request.Object.Raw, &document)); err != nil {
 		return "", fmt.Errorf("decoding the PersistentVolume: %w", err)
 	}
 	d, err := s.admitter.Admit(ctx, pv)
