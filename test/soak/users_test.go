@@ -26,6 +26,9 @@ type users struct {
 	annotations map[string]map[string]string
 	cronJobs    map[string]string
 	results     map[string]apis.Result
+	// teams has the label that users last put on a volume or a CronJob, and limits a CronJob's failedJobsHistoryLimit.
+	teams  map[string]string
+	limits map[string]int32
 
 	owner      h.Owner
 	generation int
@@ -37,7 +40,7 @@ type users struct {
 func (s *soak) setUpUsers() {
 	s.users = users{
 		zones: map[string]string{}, annotations: map[string]map[string]string{}, cronJobs: map[string]string{}, results: map[string]apis.Result{},
-		owner: s.Owner("garbage/app"), children: map[string]int{},
+		teams: map[string]string{}, limits: map[string]int32{}, owner: s.Owner("garbage/app"), children: map[string]int{},
 	}
 	// Every claim always has a schedule, so no CronJob may ever be deleted.
 	s.Class("fast", h.Reclaim.Key("schedule"), "@every 7s", h.Rotation.Key("schedule"), "@every 11s")
@@ -50,7 +53,7 @@ func (s *soak) setUpUsers() {
 func (s *soak) edit() {
 	pick := func(options ...string) string { return options[s.random.IntN(len(options))] }
 	claim, op := fmt.Sprint("shop/data-", s.random.IntN(claims)), h.Operations[s.random.IntN(2)]
-	switch name := fmt.Sprint("disk-", len(s.zones)); s.random.IntN(7) {
+	switch name := fmt.Sprint("disk-", len(s.zones)); s.random.IntN(9) {
 	case 0:
 		s.zones[name] = pick("us-west-2a", "us-west-2b")
 		s.EC2.Add(h.AWSRegion, sim.Volume{ID: h.EBSVolumeID(len(s.zones)), Zone: s.zones[name]})
@@ -67,6 +70,19 @@ func (s *soak) edit() {
 		s.Annotate(h.ClaimRef(claim), op.Key("schedule"), nil)
 	case 4:
 		s.Settings("{schedule-precedence: " + pick("pvc", "pvc", "storageclass") + "}")
+	case 5:
+		if len(s.zones) > 0 {
+			// The newest volume is the one that the manager may be about to write.
+			name = fmt.Sprint("disk-", len(s.zones)-1)
+			s.teams[name] = pick("shop", "search")
+			s.Patch(h.Ref{APIVersion: "v1", Kind: "PersistentVolume", Key: name}, fmt.Sprintf(`{"metadata": {"labels": {"team": %q}}}`, s.teams[name]))
+		}
+	case 6:
+		for _, cronJob := range s.CronJobs(op, claim) {
+			s.teams[cronJob.Name], s.limits[cronJob.Name] = pick("shop", "search"), s.random.Int32N(3)
+			s.Patch(op.CronJob(cronJob.Namespace+"/"+cronJob.Name),
+				fmt.Sprintf(`{"metadata": {"labels": {"team": %q}}, "spec": {"failedJobsHistoryLimit": %d}}`, s.teams[cronJob.Name], s.limits[cronJob.Name]))
+		}
 	default:
 		// An apply, which one time in three stops before its commit.
 		s.generation++
@@ -96,6 +112,9 @@ func (s *soak) checkNothingIsWrong() (undone []string) {
 		if label != affinity || (label != "" && label != s.zones[pv.Name]) {
 			t.Fatalf("%s is in %q, and has the label %q and the affinity %q", pv.Name, s.zones[pv.Name], label, affinity)
 		}
+		if pv.Labels["team"] != s.teams[pv.Name] {
+			t.Fatalf("%s has the labels %v, and its user wrote the team %q", pv.Name, pv.Labels, s.teams[pv.Name])
+		}
 		if label != s.zones[pv.Name] {
 			undone = append(undone, pv.Name+" has no zone")
 		}
@@ -114,6 +133,9 @@ func (s *soak) checkNothingIsWrong() (undone []string) {
 				t.Fatalf("%s has a second CronJob", key)
 			}
 			s.cronJobs[key] = string(cronJob.UID)
+			if limit, edited := s.limits[cronJob.Name]; cronJob.Labels["team"] != s.teams[cronJob.Name] || (edited && *cronJob.Spec.FailedJobsHistoryLimit != limit) {
+				t.Fatalf("%s has lost its user's edit: %v, %+v", cronJob.Name, cronJob.Labels, cronJob.Spec)
+			}
 		}
 		for _, job := range s.Jobs(op, "") {
 			if before := s.results[job.Name]; before != "" && before != job.Status.Result {
