@@ -13,7 +13,7 @@ import (
 
 // collect has owners of 100 children each, of which a tenth is stale.
 func (b *bench) collect(t h.T, n int) {
-	w := h.StartWorld(t)
+	w := b.startWorld(t)
 	var owners []h.Owner
 	for i := range (n + 99) / 100 {
 		owners = append(owners, w.Owner(fmt.Sprint("shop/app-", i)))

@@ -36,8 +36,8 @@ func newDisk(w *h.World, i int) *v1.PersistentVolume {
 	return pv
 }
 
-func backlog(t h.T, n int) *h.World {
-	w := h.StartWorld(t)
+func (b *bench) backlog(t h.T, n int) *h.World {
+	w := b.startWorld(t)
 	w.EC2.SetLatency(cloudLatency)
 	w.GCE.SetLatency(cloudLatency)
 	h.Parallel(t, n, func(i int) error {
@@ -47,16 +47,16 @@ func backlog(t h.T, n int) *h.World {
 	return w
 }
 
-func labelsFloor(t h.T, n int) result {
+func (b *bench) labelsFloor(t h.T, n int) result {
 	const patch = `{"metadata": {"labels": {"topology.kubernetes.io/zone": "us-west-2a", "topology.kubernetes.io/region": "us-west-2"}}, "spec": {"nodeAffinity":
 		{"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["us-west-2a"]}]}]}}}}`
-	return floor(backlog(t, n), n, func(send func(*rest.Request, string) error, client rest.Interface, i int) error {
+	return floor(b.backlog(t, n), n, func(send func(*rest.Request, string) error, client rest.Interface, i int) error {
 		return send(client.Patch(types.MergePatchType).AbsPath("/api/v1/persistentvolumes", fmt.Sprintf("pvc-%036d", i)), patch)
 	})
 }
 
 func (b *bench) labels(t h.T, n int, floor result) {
-	w := backlog(t, n)
+	w := b.backlog(t, n)
 	w.ManagerKubeconfig()
 	meter := startMeter(w)
 	m := w.StartManager("--controllers=pv-label")
@@ -89,7 +89,7 @@ func percentile99(samples []time.Duration) float64 {
 // latency does not depend on the size, and is filed under the first.
 func (b *bench) latency(t h.T) {
 	const samples = 200
-	n, w, port := b.sizes[0], backlog(t, 0), h.FreePort()
+	n, w, port := b.sizes[0], b.backlog(t, 0), h.FreePort()
 	leader := w.StartManager(fmt.Sprint("--webhook-port=", port))
 	leader.WaitForLog(`"Controller started" controller="pv-label"`)
 

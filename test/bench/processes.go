@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +20,24 @@ func cpuSeconds(t h.T, pids ...int) (sum float64) {
 		sum += h.Must(h.Must(procfs.NewProc(pid))(t).Stat())(t).CPUTime()
 	}
 	return sum
+}
+
+// startWorld starts a cluster. With --apart it confines this process too, and so the managers that it starts.
+func (b *bench) startWorld(t h.T) *h.World {
+	w := h.StartWorld(t)
+	if b.apart {
+		h.Check(t, h.Want(len(b.cores) > 1, "--apart needs two cores"))
+		confine := func(pid int, cores []uint64) {
+			list := strings.ReplaceAll(strings.Trim(fmt.Sprint(cores), "[]"), " ", ",")
+			h.Run(t, nil, "taskset", "--all-tasks", "--pid", "--cpu-list", list, strconv.Itoa(pid)).OK(t)
+		}
+		for _, pid := range w.ControlPlanePIDs() {
+			confine(pid, b.cores[len(b.cores)/2:])
+		}
+		confine(os.Getpid(), b.cores[:len(b.cores)/2])
+		t.Cleanup(func() { confine(os.Getpid(), b.cores) })
+	}
+	return w
 }
 
 // settle waits until the control plane has digested what went before.

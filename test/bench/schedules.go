@@ -24,7 +24,7 @@ func never(variant int) string {
 }
 
 func (b *bench) schedules(t h.T, n int, withHistory bool) {
-	w := h.StartWorld(t)
+	w := b.startWorld(t)
 	w.InstallCRDs()
 	class := w.Class("fast")
 	for i := range namespaces {
