@@ -9,10 +9,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
 )
 
 type metrics struct {
 	up       *prometheus.GaugeVec
+	synced   *prometheus.GaugeVec
 	restarts *prometheus.CounterVec
 	calls    *prometheus.CounterVec
 	latency  *prometheus.HistogramVec
@@ -24,6 +26,10 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		up: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "volume_manager_provider_up",
 			Help: "1 while the provider runs and answers health checks, else 0.",
+		}, []string{"provider"}),
+		synced: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "volume_manager_provider_synced",
+			Help: "1 once the provider has said which volumes it serves, else 0. One that discovers them stays at 0 while it lacks a right or a CRD.",
 		}, []string{"provider"}),
 		restarts: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "volume_manager_provider_restarts_total",
@@ -39,6 +45,14 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 			Buckets: prometheus.ExponentialBuckets(0.005, 3, 11),
 		}, []string{"provider", "call"}),
 	}
+}
+
+func (m *metrics) noteClaims(provider string, claims *pb.WatchClaimsResponse) {
+	var synced float64
+	if claims.GetSynced() {
+		synced = 1
+	}
+	m.synced.WithLabelValues(provider).Set(synced)
 }
 
 func (m *metrics) observe(provider, call string, took time.Duration, err error) {

@@ -23,6 +23,7 @@ func (h *Host) up(ctx context.Context, s *slot, running *child.Instance) {
 		s.running, s.info = running, running.Info
 		s.setClaims(running.FirstClaims)
 	})
+	h.metrics.noteClaims(s.Name, running.FirstClaims)
 	h.metrics.up.WithLabelValues(s.Name).Set(1)
 	h.metrics.restarts.WithLabelValues(s.Name).Add(0)
 	klog.FromContext(ctx).Info("Provider is up", "provider", s.Name, "version", running.Info.GetVersion(), "capabilities", running.Info.GetCapabilities())
@@ -34,7 +35,10 @@ func (h *Host) supervise(ctx context.Context, s *slot, running *child.Instance) 
 	delay := firstRestart
 	for {
 		since := time.Now()
-		cause := running.Watch(ctx, func(claims *pb.WatchClaimsResponse) { h.update(func() { s.setClaims(claims) }) })
+		cause := running.Watch(ctx, func(claims *pb.WatchClaimsResponse) {
+			h.update(func() { s.setClaims(claims) })
+			h.metrics.noteClaims(s.Name, claims)
+		})
 		h.update(func() { s.running = nil })
 		h.metrics.up.WithLabelValues(s.Name).Set(0)
 		if ctx.Err() != nil {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
@@ -100,4 +101,21 @@ func TestWhatTheSidecarsAreSent(t *testing.T) {
 		w.Delete(job)
 		m.Shutdown()
 	}
+}
+
+func TestAProviderThatLacksARightShowsAsNotSynced(t *testing.T) {
+	w := start(t)
+	startCeph(w)
+	w.ManagerKubeconfig()
+	binding := h.Ref{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "RoleBinding", Key: h.DriverNamespace + "/" + release + "-sidecars"}
+	subjects := h.Must(json.Marshal(w.Get(binding).Object["subjects"]))(t)
+	w.Patch(binding, `{"subjects": null}`)
+	h.Eventually(t, func() error { return h.Want(!w.May("list", "pods", h.DriverNamespace), "the right is still there") })
+	m := w.StartManager()
+	m.WaitForLog("Cannot follow pods in " + h.DriverNamespace)
+	if m.Metric("volume_manager_provider_synced", `provider="csi-addons"`) != 0 || m.Metric("volume_manager_provider_synced", `provider="aws"`) != 1 {
+		t.Error("aws alone should be synced")
+	}
+	w.Patch(binding, `{"subjects": `+string(subjects)+`}`)
+	m.WaitForMetric(1, "volume_manager_provider_synced", `provider="csi-addons"`)
 }

@@ -16,6 +16,19 @@ tests:
         action: Search the manager's log for "Provider is down", which has the exit status and the provider's last lines.
 - interval: 1m
   input_series:
+  - {series: 'volume_manager_provider_synced{provider="csi-addons"}', values: 0x20}
+  - {series: 'volume_manager_provider_synced{provider="acme"}', values: 0x2 1x18}
+  alert_rule_test:
+  - {alertname: VolumeProviderNotSynced, eval_time: 5m}
+  - alertname: VolumeProviderNotSynced
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, provider: csi-addons}
+      exp_annotations:
+        summary: Provider csi-addons has not said which volumes it serves.
+        action: Search the manager's log for "Provider output", where it names a right or a CRD that it lacks.
+- interval: 1m
+  input_series:
   - {series: 'volume_manager_objects{controller="pv-label", state="mismatch"}', values: 0x5 2x30}
   - {series: 'volume_manager_objects{controller="pv-label", state="labelled"}', values: 9x35}
   alert_rule_test:

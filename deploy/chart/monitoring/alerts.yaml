@@ -8,6 +8,13 @@ groups:
     annotations:
       summary: Provider {{ $labels.provider }} is down, or keeps restarting.
       action: Search the manager's log for "Provider is down", which has the exit status and the provider's last lines.
+  - alert: VolumeProviderNotSynced
+    expr: min by (provider) (volume_manager_provider_synced) == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Provider {{ $labels.provider }} has not said which volumes it serves.
+      action: Search the manager's log for "Provider output", where it names a right or a CRD that it lacks.
   - alert: VolumeTopologyMismatch
     expr: sum(volume_manager_objects{controller="pv-label", state="mismatch"}) > 0
     for: 10m
