@@ -18,11 +18,9 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/loop"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 )
 
 // Name is the controller's name in --controllers.
@@ -52,15 +50,11 @@ type seen struct {
 }
 
 // New returns a Controller.
-func New(env *controller.Env, op operation.Operation, memory *settings.Memory) (*Controller, error) {
-	filter, err := labelfilter.New(env.Config.LabelsExclusionPattern)
-	if err != nil {
-		return nil, err
-	}
+func New(env *controller.Env, op operation.Operation, memory *settings.Memory) *Controller {
 	return &Controller{
-		env: env, rules: rules{op: op, parser: cronspec.NewParser(env.Config.Schedule.MinInterval), filter: filter}, settings: settings.NewWatcher(env, memory),
+		env: env, rules: rules{op: op, parser: env.Schedules, filter: env.Labels}, settings: settings.NewWatcher(env, memory),
 		cronJobs: env.Caches.CronJobs(op.CronJob.Resource), jobs: env.Caches.Jobs(op.Job.Resource), seen: map[string]seen{},
-	}, nil
+	}
 }
 
 // Sync waits for the CRDs, and then for the settings.

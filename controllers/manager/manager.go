@@ -20,11 +20,13 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/collector"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/metrics"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/rights"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/job"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/pvlabel"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/webhook"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
@@ -68,7 +70,12 @@ type Manager struct {
 // Start launches the providers. ctx bounds only the start: call [Manager.Stop] to end them.
 func Start(ctx context.Context, options Options) (*Manager, error) {
 	c := options.Config
+	filter, err := labelfilter.New(c.LabelsExclusionPattern)
+	if err != nil {
+		return nil, err
+	}
 	env := &controller.Env{
+		Schedules: cronspec.NewParser(c.Schedule.MinInterval), Labels: filter,
 		Config: c, Metrics: metrics.New(options.Metrics), Clock: clock.RealClock{}, Applier: apply.Logger{},
 		DryRun: options.Mode != Write, Inspect: options.Mode == Inspect,
 	}
@@ -80,7 +87,6 @@ func Start(ctx context.Context, options Options) (*Manager, error) {
 		env.Cluster.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(env.Cluster.QPS, max(env.Cluster.Burst, 1))
 	}
 	env.Cluster.Wrap(rights.NewTracker(klog.FromContext(ctx), env.Metrics.MissingRights).Wrap)
-	var err error
 	if env.HTTPClient, err = rest.HTTPClientFor(env.Cluster); err != nil {
 		return nil, fmt.Errorf("making a client for the API server: %w", err)
 	}

@@ -30,14 +30,14 @@ func (m *Manager) table() []entry {
 	turns := sync.OnceValue(func() *job.Turns { return job.NewTurns(m.env.Config.Job) })
 	return []entry{
 		{pvlabel.Name, once(func(env *controller.Env) (controller.Controller, error) { return pvlabel.New(env, m.labeler) })},
-		{schedule.Name, perOperation(func(env *controller.Env, op operation.Operation) (controller.Controller, error) {
+		{schedule.Name, perOperation(func(env *controller.Env, op operation.Operation) controller.Controller {
 			return schedule.New(env, op, &m.settings, m.runsJobs())
 		})},
-		{cronjob.Name, perOperation(func(env *controller.Env, op operation.Operation) (controller.Controller, error) {
+		{cronjob.Name, perOperation(func(env *controller.Env, op operation.Operation) controller.Controller {
 			return cronjob.New(env, op, &m.settings)
 		})},
-		{job.Name, perOperation(func(env *controller.Env, op operation.Operation) (controller.Controller, error) {
-			return job.New(env, op, &m.settings, m.operations, turns()), nil
+		{job.Name, perOperation(func(env *controller.Env, op operation.Operation) controller.Controller {
+			return job.New(env, op, &m.settings, m.operations, turns())
 		})},
 		{collector.Name, once(func(env *controller.Env) (controller.Controller, error) { return collector.New(env, &m.reviews) })},
 	}
@@ -51,14 +51,11 @@ func once(build func(*controller.Env) (controller.Controller, error)) maker {
 }
 
 // perOperation makes a controller for each operation, so that a missing CRD stalls only its own.
-func perOperation(build func(*controller.Env, operation.Operation) (controller.Controller, error)) maker {
-	return func(env *controller.Env) (all []controller.Controller, err error) {
+func perOperation(build func(*controller.Env, operation.Operation) controller.Controller) maker {
+	return func(env *controller.Env) ([]controller.Controller, error) {
+		var all []controller.Controller
 		for _, op := range operation.All() {
-			c, err := build(env, op)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, c)
+			all = append(all, build(env, op))
 		}
 		return all, nil
 	}

@@ -17,11 +17,9 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/controller"
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/loop"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 )
 
 // Name is the controller's name in --controllers.
@@ -50,16 +48,12 @@ type Controller struct {
 }
 
 // New returns a Controller.
-func New(env *controller.Env, op operation.Operation, memory *settings.Memory, runsJobs bool) (*Controller, error) {
-	filter, err := labelfilter.New(env.Config.LabelsExclusionPattern)
-	if err != nil {
-		return nil, err
-	}
+func New(env *controller.Env, op operation.Operation, memory *settings.Memory, runsJobs bool) *Controller {
 	return &Controller{
-		env: env, rules: newRules(op, cronspec.NewParser(env.Config.Schedule.MinInterval), filter), settings: settings.NewWatcher(env, memory), runsJobs: runsJobs,
+		env: env, rules: newRules(op, env.Schedules, env.Labels), settings: settings.NewWatcher(env, memory), runsJobs: runsJobs,
 		claims: env.Caches.Claims(), volumes: env.Caches.Volumes(), namespaces: env.Caches.Namespaces(), classes: env.Caches.StorageClasses(),
 		cronJobs: env.Caches.CronJobs(op.CronJob.Resource), rivalry: rivalry{claims: map[string]sighting{}},
-	}, nil
+	}
 }
 
 // Sync waits for the CRD first, so that a cluster without it costs no cache of claims.

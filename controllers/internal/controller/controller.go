@@ -15,7 +15,9 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/apply"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/metrics"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
@@ -61,6 +63,8 @@ type Env struct {
 	Caches     *caches.Set
 	Applier    apply.Applier
 	Routes     Routes
+	Schedules  *cronspec.Parser
+	Labels     *labelfilter.Filter
 	Metrics    *metrics.Metrics
 	Clock      clock.WithTicker
 	// DryRun says that Applier only logs.
