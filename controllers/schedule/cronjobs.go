@@ -154,9 +154,10 @@ func (r rules) update(d *decision.Decision, v view, cronJob *caches.CronJob, sou
 	}
 
 	wanted, before := r.inheritable(d, v), strings.Split(cronJob.Annotations.Get(inheritedAnnotation), ",")
+	labels := cronJob.Labels.Map()
 	var ours, touched []string
 	for key, value := range wanted {
-		present, has := cronJob.Labels.Lookup(key)
+		present, has := labels[key]
 		if has && !slices.Contains(before, key) {
 			continue
 		}
@@ -166,7 +167,7 @@ func (r rules) update(d *decision.Decision, v view, cronJob *caches.CronJob, sou
 		}
 	}
 	for _, key := range before {
-		if _, has := cronJob.Labels.Lookup(key); has && !slices.Contains(ours, key) {
+		if _, has := labels[key]; has && !slices.Contains(ours, key) {
 			change.Set(nil, "metadata", "labels", key)
 			touched = append(touched, key+"-")
 		}

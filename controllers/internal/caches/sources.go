@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -82,7 +83,7 @@ func (e events[T]) Decode() (watch.EventType, runtime.Object, error) {
 	if event.Type == watch.Error {
 		obj = &metav1.Status{}
 	}
-	return event.Type, obj.(runtime.Object), json.Unmarshal(event.Object, obj)
+	return event.Type, obj.(runtime.Object), utiljson.Unmarshal(event.Object, obj)
 }
 
 func (e events[T]) Close() { _ = e.body.Close() }
