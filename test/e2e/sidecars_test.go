@@ -104,7 +104,8 @@ func TestWhatTheSidecarsAreSent(t *testing.T) {
 }
 
 func TestAProviderThatLacksARightShowsAsNotSynced(t *testing.T) {
-	w := start(t)
+	t.Parallel()
+	w := h.StartWorld(t)
 	startCeph(w)
 	w.ManagerKubeconfig()
 	binding := h.Ref{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "RoleBinding", Key: h.DriverNamespace + "/" + release + "-sidecars"}
