@@ -44,7 +44,7 @@ $(CONTROL_PLANE)/etcd:
 	@go build -C test/controlplane -o "$(CONTROL_PLANE)/controlplane" -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBE_VERSION)" .
 	@for name in kube-apiserver kube-scheduler kube-controller-manager etcd; do ln -sf controlplane "$(CONTROL_PLANE)/$$name"; done
 
-bench: build control-plane ## Measure time, requests and memory against the floor; BENCHFLAGS="--sizes 1000" is quick
+bench: build control-plane ## Measure time, requests and memory against the floor; BENCHFLAGS="--sizes 1000 --runs 1" is quick
 	@go run ./test/bench $(BENCHFLAGS)
 
 soak: build control-plane ## Run everything under faults and the race detector; SOAKFLAGS="-duration 30m -seed 7"
