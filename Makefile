@@ -52,7 +52,7 @@ soak: build control-plane ## Run everything under faults and the race detector; 
 
 fuzz: ## Fuzz each parser for FUZZTIME (30s)
 	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),30s) "./$$(dirname "$$file")" || exit 1; done
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),30s) -fuzzminimizetime 2s "./$$(dirname "$$file")" || exit 1; done
 
 dist: ## Put static, stripped archives for PLATFORMS in dist/, with checksums
 	rm -rf dist
