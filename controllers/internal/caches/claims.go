@@ -51,7 +51,7 @@ func claimOf(pvc *v1.PersistentVolumeClaim) *Claim {
 		class = ptr.Deref(pvc.Spec.StorageClassName, "")
 	}
 	claim := &Claim{
-		Meta: MetaOf(pvc), Labels: PairsOf(pvc.Labels), Annotations: ourAnnotations(pvc),
+		Meta: metaOf(pvc), Labels: PairsOf(pvc.Labels), Annotations: ourAnnotations(pvc),
 		Class: intern(class), Volume: pvc.Spec.VolumeName, Bound: pvc.Status.Phase == v1.ClaimBound,
 		SharedBlock: ptr.Deref(pvc.Spec.VolumeMode, "") == v1.PersistentVolumeBlock && slices.Contains(pvc.Spec.AccessModes, v1.ReadWriteMany),
 	}
@@ -108,7 +108,7 @@ func (s *Set) levels(resource schema.GroupVersionResource) *Cache[*Level] {
 		source:   s.metadataOnly(resource),
 		example:  &metav1.PartialObjectMetadata{},
 		reduce: func(obj *metav1.PartialObjectMetadata) *Level {
-			return &Level{Meta: MetaOf(obj), Annotations: ourAnnotations(obj)}
+			return &Level{Meta: metaOf(obj), Annotations: ourAnnotations(obj)}
 		},
 	})
 }

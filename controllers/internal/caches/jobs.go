@@ -36,7 +36,7 @@ type CronJob struct {
 // CronJobOf returns a CronJob's record, and leaves the object unfit for other use.
 func CronJobOf(obj *apis.CronJob) *CronJob {
 	cronJob := &CronJob{
-		Meta: MetaOf(obj), Controller: controllerOf(obj), Labels: PairsOf(obj.Labels), Annotations: intern(ourAnnotations(obj)), Spec: obj.Spec,
+		Meta: metaOf(obj), Controller: controllerOf(obj), Labels: PairsOf(obj.Labels), Annotations: intern(ourAnnotations(obj)), Spec: obj.Spec,
 		LastSchedule: secondsOf(obj.Status.LastScheduleTime), LastSuccess: secondsOf(obj.Status.LastSuccessfulTime),
 	}
 	if cronJob.Controller.UID == "" {
@@ -94,7 +94,7 @@ func (s *Set) Jobs(resource string) *Cache[*Job] {
 		example:  &apis.Job{},
 		reduce: func(obj *apis.Job) *Job {
 			job := &Job{
-				Meta: MetaOf(obj), Controller: controllerOf(obj), Annotations: intern(ourAnnotations(obj)),
+				Meta: metaOf(obj), Controller: controllerOf(obj), Annotations: intern(ourAnnotations(obj)),
 				Result: intern(obj.Status.Result), Completed: secondsOf(obj.Status.CompletionTime),
 			}
 			if job.Result == "" || s.options.Snapshot {

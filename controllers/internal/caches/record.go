@@ -27,8 +27,7 @@ type Meta struct {
 	Deleting             bool
 }
 
-// MetaOf returns an API object's Meta.
-func MetaOf(obj metav1.Object) Meta {
+func metaOf(obj metav1.Object) Meta {
 	key := KeyOf(obj.GetNamespace(), obj.GetName())
 	return Meta{
 		Key: key, Namespace: key[:len(obj.GetNamespace())], Name: key[len(key)-len(obj.GetName()):],
@@ -87,6 +86,11 @@ func controllerOf(obj metav1.Object) Owner {
 		return Owner{Kind: intern(owner.Kind), Name: owner.Name, UID: owner.UID}
 	}
 	return Owner{}
+}
+
+// trimMeta is for an object that a record keeps whole.
+func trimMeta(meta *metav1.ObjectMeta) {
+	meta.ManagedFields, meta.Finalizers, meta.GenerateName = nil, nil, ""
 }
 
 // intern lets records share a text that many have. It is a loss on one that few have.

@@ -32,7 +32,7 @@ func HasTopology(pv *v1.PersistentVolume) bool {
 }
 
 func volumeOf(pv *v1.PersistentVolume, whole bool) *Volume {
-	volume := &Volume{Meta: MetaOf(pv), Source: pluginsdk.SourceOf(pv), HasTopology: HasTopology(pv)}
+	volume := &Volume{Meta: metaOf(pv), Source: pluginsdk.SourceOf(pv), HasTopology: HasTopology(pv)}
 	volume.Source.CSIDriver = intern(volume.Source.CSIDriver)
 	if claim := pv.Spec.ClaimRef; claim != nil {
 		volume.Claim, volume.ClaimUID = KeyOf(claim.Namespace, claim.Name), claim.UID
@@ -80,7 +80,7 @@ func (s *Set) Attachments() *Cache[*Attachment] {
 		source:   everything(s.kube.StorageV1().RESTClient(), "volumeattachments"),
 		example:  &storagev1.VolumeAttachment{},
 		reduce: func(va *storagev1.VolumeAttachment) *Attachment {
-			return &Attachment{Meta: MetaOf(va), Volume: ptr.Deref(va.Spec.Source.PersistentVolumeName, ""), Node: va.Spec.NodeName, Attached: va.Status.Attached}
+			return &Attachment{Meta: metaOf(va), Volume: ptr.Deref(va.Spec.Source.PersistentVolumeName, ""), Node: va.Spec.NodeName, Attached: va.Status.Attached}
 		},
 		indexes: map[string]func(*Attachment) string{ByVolume: func(a *Attachment) string { return a.Volume }},
 	})
@@ -98,10 +98,6 @@ func (s *Set) Nodes() *Cache[*Node] {
 		resource: v1.Resource("nodes"),
 		source:   s.metadataOnly(v1.SchemeGroupVersion.WithResource("nodes")),
 		example:  &metav1.PartialObjectMetadata{},
-		reduce:   func(node *metav1.PartialObjectMetadata) *Node { return &Node{Meta: MetaOf(node), Labels: node.Labels} },
+		reduce:   func(node *metav1.PartialObjectMetadata) *Node { return &Node{Meta: metaOf(node), Labels: node.Labels} },
 	})
-}
-
-func trimMeta(meta *metav1.ObjectMeta) {
-	meta.ManagedFields, meta.Finalizers, meta.GenerateName = nil, nil, ""
 }
