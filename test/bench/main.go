@@ -34,6 +34,9 @@ func main() {
 		for _, name := range *only {
 			h.Check(t, h.Want(slices.Contains(works, name), "--only: %q is none of %v", name, works))
 		}
+		if b.profiles != "" {
+			h.Check(t, os.MkdirAll(b.profiles, 0o755))
+		}
 		b.cores = h.Must(h.Must(procfs.Self())(t).NewStatus())(t).CpusAllowedList
 		defer b.print(os.Stdout, b.sizes)
 		measure := func(name string, work func(h.T)) {
