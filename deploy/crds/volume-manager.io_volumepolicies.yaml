@@ -37,6 +37,9 @@ spec:
     - jsonPath: .status.keyRotation.summary
       name: KeyRotation
       type: string
+    - jsonPath: .status.snapshot.summary
+      name: Snapshot
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -98,8 +101,8 @@ spec:
                       whatever other policies say. Running attempts finish.
                     type: boolean
                   timeout:
-                    description: The timeout of a Job that sets none itself. At most
-                      24h.
+                    description: The timeout of a Job that sets none itself, or how
+                      long a snapshot may take to become ready. At most 24h.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -282,8 +285,8 @@ spec:
                       whatever other policies say. Running attempts finish.
                     type: boolean
                   timeout:
-                    description: The timeout of a Job that sets none itself. At most
-                      24h.
+                    description: The timeout of a Job that sets none itself, or how
+                      long a snapshot may take to become ready. At most 24h.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -294,6 +297,109 @@ spec:
                         as 90m or 2160h
                       rule: self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self)
                         >= duration('1s')
+                  window:
+                    description: Scheduled runs and their retries start only inside
+                      this window.
+                    properties:
+                      duration:
+                        description: How long it stays open.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration of at least 1s, in h, m and
+                            s, such as 90m or 2160h
+                          rule: self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self)
+                            >= duration('1s')
+                      schedule:
+                        description: 'When it opens: five cron fields, or @hourly
+                          to @yearly.'
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      timeZone:
+                        description: The time zone of the schedule, such as Europe/Berlin.
+                          The default is UTC.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - duration
+                    - schedule
+                    type: object
+                type: object
+              snapshot:
+                description: It has an effect only if the snapshot controller is enabled.
+                properties:
+                  enabled:
+                    description: If false, there are no scheduled runs.
+                    type: boolean
+                  keep:
+                    description: Which ready snapshots of each PVC are kept. The others
+                      are deleted.
+                    properties:
+                      daily:
+                        format: int32
+                        minimum: 0
+                        type: integer
+                      hourly:
+                        format: int32
+                        minimum: 0
+                        type: integer
+                      last:
+                        format: int32
+                        minimum: 0
+                        type: integer
+                      monthly:
+                        format: int32
+                        minimum: 0
+                        type: integer
+                      weekly:
+                        format: int32
+                        minimum: 0
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: must keep at least 1 snapshot, and at most 500 in all
+                      rule: '[(has(self.last) ? self.last : 0) + (has(self.hourly)
+                        ? self.hourly : 0) + (has(self.daily) ? self.daily : 0) +
+                        (has(self.weekly) ? self.weekly : 0) + (has(self.monthly)
+                        ? self.monthly : 0)].all(total, total >= 1 && total <= 500)'
+                  maxAge:
+                    description: A volume is overdue when its last success, or with
+                      none its PV, is older than this.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration of at least 1s, in h, m and s, such
+                        as 90m or 2160h
+                      rule: self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self)
+                        >= duration('1s')
+                  schedule:
+                    description: Five cron fields, @hourly to @yearly, or @every DURATION.
+                      It is in UTC unless it starts with CRON_TZ=Zone.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  suspend:
+                    description: If true, nothing is started and nothing is deleted,
+                      whatever other policies say. Running attempts finish.
+                    type: boolean
+                  timeout:
+                    description: The timeout of a Job that sets none itself, or how
+                      long a snapshot may take to become ready. At most 24h.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be at most 24h
+                      rule: '!self.matches(''^([0-9]+([.][0-9]+)?[hms])+$'') || duration(self)
+                        <= duration(''24h'')'
+                    - message: must be a duration of at least 1s, in h, m and s, such
+                        as 90m or 2160h
+                      rule: self.matches('^([0-9]+([.][0-9]+)?[hms])+$') && duration(self)
+                        >= duration('1s')
+                  volumeSnapshotClassName:
+                    description: The default is the driver's default VolumeSnapshotClass.
+                    maxLength: 253
+                    type: string
                   window:
                     description: Scheduled runs and their retries start only inside
                       this window.
@@ -418,6 +524,31 @@ spec:
                 format: int64
                 type: integer
               reclaimSpace:
+                description: Counts are those of one operation.
+                properties:
+                  matched:
+                    description: The bound CSI PVCs that the policy matches, whichever
+                      source wins for them.
+                    format: int32
+                    type: integer
+                  overdue:
+                    description: Those of them that are overdue.
+                    format: int32
+                    type: integer
+                  summary:
+                    description: The counts in words, for kubectl get.
+                    type: string
+                  unsupported:
+                    description: Those of them on which the operation cannot run.
+                    format: int32
+                    type: integer
+                required:
+                - matched
+                - overdue
+                - summary
+                - unsupported
+                type: object
+              snapshot:
                 description: Counts are those of one operation.
                 properties:
                   matched:

@@ -85,7 +85,7 @@ func (c *Cache[T]) listForReflector(ctx context.Context, _ metav1.ListOptions) (
 			return nil, err
 		}
 		if apierrors.IsNotFound(err) && attempt == 0 && !c.set.options.Snapshot {
-			klog.FromContext(ctx).Info("Waiting for a CRD that is not installed; deploy/crds has it",
+			klog.FromContext(ctx).Info("Waiting for a CRD that is not installed; see docs/install.md",
 				"resource", resource.String())
 		}
 		select {

@@ -18,8 +18,9 @@ import (
 
 // The indexes of PVCs.
 const (
-	ByNamespace = "namespace"
-	ByClass     = "class"
+	ByNamespace   = "namespace"
+	ByClass       = "class"
+	ByPendingFrom = "pendingFrom"
 )
 
 // PVC is the record of a PersistentVolumeClaim.
@@ -29,6 +30,8 @@ type PVC struct {
 	// Class and Volume are the names of its StorageClass and PersistentVolume. Either may be empty.
 	Class, Volume string
 	Bound         bool
+	// PendingFrom is the key of the VolumeSnapshot from which it is yet to be provisioned, if any.
+	PendingFrom string
 	// Capacity is set only in a snapshot.
 	Capacity string
 	// SharedBlock says that it is ReadWriteMany, and has no file system.
@@ -50,6 +53,7 @@ func (s *Set) pvcOf(obj *v1.PersistentVolumeClaim) *PVC {
 		Class:       Intern(class),
 		Volume:      obj.Spec.VolumeName,
 		Bound:       obj.Status.Phase == v1.ClaimBound,
+		PendingFrom: pendingFrom(obj),
 		SharedBlock: isBlock && slices.Contains(obj.Spec.AccessModes, v1.ReadWriteMany),
 	}
 	if capacity, ok := obj.Status.Capacity[v1.ResourceStorage]; ok && s.options.Snapshot {
@@ -68,7 +72,7 @@ func (p *PVC) SetByTrackedManager(annotation string) bool {
 	return p.trackedFields != "" && strings.Contains(p.trackedFields, `"f:`+annotation+`"`)
 }
 
-// PVCs returns the PersistentVolumeClaims, indexed ByNamespace and ByClass.
+// PVCs returns the PersistentVolumeClaims, indexed ByNamespace, ByClass and ByPendingFrom.
 func (s *Set) PVCs() *Cache[*PVC] {
 	return cacheFor(s, spec[*v1.PersistentVolumeClaim, *PVC]{
 		resource: v1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
@@ -76,8 +80,9 @@ func (s *Set) PVCs() *Cache[*PVC] {
 		example:  &v1.PersistentVolumeClaim{},
 		reduce:   s.pvcOf,
 		indexes: Indexes[*PVC]{
-			ByNamespace: func(pvc *PVC) string { return pvc.Namespace },
-			ByClass:     func(pvc *PVC) string { return pvc.Class },
+			ByNamespace:   func(pvc *PVC) string { return pvc.Namespace },
+			ByClass:       func(pvc *PVC) string { return pvc.Class },
+			ByPendingFrom: func(pvc *PVC) string { return pvc.PendingFrom },
 		},
 	})
 }

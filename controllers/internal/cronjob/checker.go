@@ -39,7 +39,7 @@ func (vc VolumeChecker) Watch(ctx context.Context, changed func()) {
 
 // Supports reports whether the operation can run on a volume, and whether that is known. A volume that inherited
 // schedules skip is unsupported until it has a CronJob.
-func (vc VolumeChecker) Supports(v policy.Volume) (supported, known bool) {
+func (vc VolumeChecker) Supports(_ context.Context, v policy.Effect) (supported, known bool) {
 	c := vc.controller
 	if c.rules.op.SkipsInherited(v.PVC) && len(operation.CronJobsTargeting(c.cronJobs, v.PVC)) == 0 {
 		return false, true

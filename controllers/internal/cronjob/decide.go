@@ -68,7 +68,7 @@ func (r rules) decide(v view) (d reconcile.Decision, overdueSince time.Time) {
 	if cronJob.Deleting {
 		return d, time.Time{}
 	}
-	d.Standing = r.standingOf(cronJob)
+	d.Runs = r.runStatusOf(cronJob)
 	var schedule *cronspec.Schedule
 	var status status
 	var recheckAt time.Time
@@ -86,7 +86,7 @@ func (r rules) decide(v view) (d reconcile.Decision, overdueSince time.Time) {
 	overdue := v.overdue(schedule, status.lastSuccess)
 	lastrun.Describe(&d, v.lastSuccess(status.lastSuccess), overdue)
 	if d.State == stateInvalid {
-		d.Standing.State = reconcile.RunsInvalid
+		d.Runs.State = reconcile.RunsInvalid
 	}
 	r.observeJobs(&d, groupJobs(v.jobs))
 	d.RecheckAfter = timing.Until(v.now, recheckAt, overdue.Next)
@@ -142,12 +142,12 @@ func (r rules) decideRuns(d *reconcile.Decision, v view, schedule *cronspec.Sche
 		deletion = v.checkDeletion()
 	}
 	if deletion.Reason != "" {
-		d.Standing.State = reconcile.RunsUnscheduled
+		d.Runs.State = reconcile.RunsUnscheduled
 		d.AddFact("Next run", "none: the CronJob is about to be deleted, as %s", deletion.Reason)
 		return status, v.now.Add(operation.DeletionRecheck)
 	}
 	if mayStart(d, v, jobs, timetable, run) {
-		d.Standing.MissedRun = timetable.MissedStart(v.countFrom(schedule, status.lastSchedule), v.now.Add(-v.cacheAge))
+		d.Runs.MissedRun = timetable.MissedStart(v.countFrom(schedule, status.lastSchedule), v.now.Add(-v.cacheAge))
 		withJob := status
 		withJob.active = r.createJob(d, v, jobs, run.Scheduled, labels, annotations, deletion.Sources)
 		withJob.lastSchedule = run.Scheduled
@@ -167,15 +167,15 @@ func mayStart(d *reconcile.Decision, v view, jobs jobGroups, timetable timing.Ti
 	spec, scheduled := v.cronJob.Spec, timing.Timestamp(run.Scheduled)
 	switch {
 	case ptr.Deref(spec.Suspend, false):
-		d.State, d.Standing.State = stateSuspended, reconcile.RunsSuspended
+		d.State, d.Runs.State = stateSuspended, reconcile.RunsSuspended
 		d.AddFact("Next run", "none, as the CronJob is suspended")
 		return false
 	case v.Paused() != "":
-		d.State, d.Standing.State = stateSuspended, reconcile.RunsSuspended
+		d.State, d.Runs.State = stateSuspended, reconcile.RunsSuspended
 		d.AddFact("Next run", "none, as %s", v.Paused())
 		return false
 	case run.Start.IsZero():
-		d.Standing.State = reconcile.RunsSuspended
+		d.Runs.State = reconcile.RunsSuspended
 		d.AddFact("Next run", "none, as the window of an invalid policy is closed")
 		return false
 	case !run.IsDue(v.now): // It is described below.
@@ -183,20 +183,20 @@ func mayStart(d *reconcile.Decision, v view, jobs jobGroups, timetable timing.Ti
 		d.Warn("MissedSchedule",
 			fmt.Sprintf("The run of %s could not start within startingDeadlineSeconds, and is left out", scheduled),
 			"Raise or remove spec.startingDeadlineSeconds to have such a run start late.")
-		d.Standing.State, run = reconcile.RunsMissed, timetable.NextRun(run.Scheduled, v.now)
+		d.Runs.State, run = reconcile.RunsMissed, timetable.NextRun(run.Scheduled, v.now)
 	case len(jobs.active) > 0 && spec.ConcurrencyPolicy != apis.Replace:
-		d.Standing.NextRun = run.Start
+		d.Runs.NextRun = run.Start
 		d.AddFact("Next run", "that of %s, once %s has finished", scheduled, jobs.active[0].Name)
 		return false
 	default:
 		d.AddFact("Next run", "that of %s, which is due and has no Job", scheduled)
-		d.Standing.NextRun = run.Start
+		d.Runs.NextRun = run.Start
 		if run.IsDue(v.now.Add(-v.cacheAge)) {
-			d.State, d.Standing.State = stateMissed, reconcile.RunsMissed
+			d.State, d.Runs.State = stateMissed, reconcile.RunsMissed
 		}
 		return true
 	}
-	d.Standing.NextRun = run.Start
+	d.Runs.NextRun = run.Start
 	d.AddFact("Next run", "%s", timetable.Describe(run))
 	return false
 }

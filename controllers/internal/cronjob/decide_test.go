@@ -224,7 +224,7 @@ func TestDecisions(t *testing.T) {
 func TestAJobThatNeverRunsDoesNotKeepTheNameOfARun(t *testing.T) {
 	v := view{cronJob: &operation.CronJob{Meta: caches.Meta{Name: "c"}}}
 	job("12:00", "")(&v)
-	forged, usual := v.jobs[0], operation.JobName("c", at("12:00"), "")
+	forged, usual := v.jobs[0], reconcile.RunName("c", at("12:00"), "")
 	forged.Controller.Name, forged.RestoredWithoutStatus = "c", true
 	v.jobNamed = func(name string) *operation.Job { return map[string]*operation.Job{usual: forged}[name] }
 	if name := jobName(v, at("12:00")); name == usual {

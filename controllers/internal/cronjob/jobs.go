@@ -55,13 +55,13 @@ func isRunOf(job *operation.Job, scheduled time.Time) bool {
 
 // jobName avoids the names that someone else's Jobs have taken.
 func jobName(v view, scheduled time.Time) string {
-	name := operation.JobName(v.cronJob.Name, scheduled, "")
+	name := reconcile.RunName(v.cronJob.Name, scheduled, "")
 	for attempt := 0; ; attempt++ {
 		// Our own Job may have arrived since the view was made. Creating it again then fails, as it should.
 		if other := v.jobNamed(name); other == nil || (other.BelongsTo(v.cronJob) && isRunOf(other, scheduled)) {
 			return name
 		}
-		name = operation.JobName(v.cronJob.Name, scheduled, fmt.Sprint(attempt))
+		name = reconcile.RunName(v.cronJob.Name, scheduled, fmt.Sprint(attempt))
 	}
 }
 

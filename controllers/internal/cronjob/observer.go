@@ -36,9 +36,9 @@ func (o observer) Decide(_ context.Context, key string) (reconcile.Decision, err
 		return reconcile.Decision{}, nil
 	}
 	v := view{cronJob: cronJob, jobs: o.c.jobsOf(cronJob), now: o.c.env.Clock.Now()}
-	d := reconcile.Decision{Object: r.op.CronJob.Ref(cronJob), Standing: r.standingOf(cronJob)}
+	d := reconcile.Decision{Object: r.op.CronJob.Ref(cronJob), Runs: r.runStatusOf(cronJob)}
 	if cronJob.Unreadable != nil {
-		d.Standing.State = reconcile.RunsInvalid
+		d.Runs.State = reconcile.RunsInvalid
 		d.Findings = append(d.Findings, operation.UnreadableFinding(cronJob.Unreadable))
 		return d, nil
 	}
@@ -46,17 +46,17 @@ func (o observer) Decide(_ context.Context, key string) (reconcile.Decision, err
 	status := observedStatus(&reconcile.Decision{}, v, jobs) // A time that is ahead may be due to the stagger.
 	switch {
 	case schedule == nil:
-		d.Standing.State = reconcile.RunsInvalid
+		d.Runs.State = reconcile.RunsInvalid
 	case ptr.Deref(cronJob.Spec.Suspend, false):
-		d.Standing.State = reconcile.RunsSuspended
+		d.Runs.State = reconcile.RunsSuspended
 		d.AddFact("Next run", "none, as the CronJob is suspended")
 	default:
-		d.Standing.NextRun = v.timetable(schedule).NextRun(v.countFrom(schedule, status.lastSchedule), v.now).Scheduled
+		d.Runs.NextRun = v.timetable(schedule).NextRun(v.countFrom(schedule, status.lastSchedule), v.now).Scheduled
 		d.AddFact("Next run", "nominally %s; a stagger, a window or a suspension may delay it",
-			timing.Timestamp(d.Standing.NextRun))
+			timing.Timestamp(d.Runs.NextRun))
 	}
 	lastrun.Describe(&d, status.lastSuccess, timing.Overdue{})
 	r.observeJobs(&d, jobs)
-	d.State = d.Standing.State.String()
+	d.State = d.Runs.State.String()
 	return d, nil
 }

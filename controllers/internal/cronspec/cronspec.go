@@ -38,6 +38,9 @@ type Schedule struct {
 // IsInterval reports whether the schedule is @every, whose times depend on where it is counted from.
 func (s *Schedule) IsInterval() bool { return s.fields == nil }
 
+// Zone returns the time zone that the schedule names, or UTC.
+func (s *Schedule) Zone() *time.Location { return s.zone }
+
 // Parser caches its results, because thousands of volumes share a few schedules. It is safe for concurrent use.
 type Parser struct {
 	minInterval time.Duration
@@ -93,7 +96,7 @@ func parse(words []string) (*Schedule, error) {
 	case strings.HasPrefix(rest[0], "@"):
 		rest[0] = strings.ToLower(rest[0])
 	}
-	s := &Schedule{Text: strings.Join(words, " ")}
+	s := &Schedule{Text: strings.Join(words, " "), zone: zone}
 	if rest[0] == "@every" {
 		every, err := time.ParseDuration(strings.Join(rest[1:], " "))
 		if err != nil || every < time.Second || every > maxEvery {
@@ -114,7 +117,7 @@ func parse(words []string) (*Schedule, error) {
 		return nil, errors.New("it never fires")
 	}
 	fields.Location = time.UTC
-	s.fields, s.zone, s.fixedHour = fields, zone, hasFixedHour(rest)
+	s.fields, s.fixedHour = fields, hasFixedHour(rest)
 	s.StepWarning = explainLargeSteps(rest)
 	return s, nil
 }

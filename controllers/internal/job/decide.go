@@ -61,7 +61,7 @@ type step struct {
 
 // decide is the pure function behind the controller, `plan` and `explain`.
 func decide(op operation.Operation, v view) (reconcile.Decision, step) {
-	d := reconcile.Decision{Object: op.Job.Ref(v.job), State: stateWaiting, Standing: standingOf(v.job)}
+	d := reconcile.Decision{Object: op.Job.Ref(v.job), State: stateWaiting, Runs: runStatusOf(v.job)}
 	switch {
 	case v.attempts.unwritten != nil:
 		return d, step{status: v.attempts.unwritten}
@@ -85,7 +85,7 @@ func decide(op operation.Operation, v view) (reconcile.Decision, step) {
 	}
 	scheduled := v.job.Annotations.Has(operation.ScheduledAt)
 	if scheduled && !hasLiveCronJob(v) {
-		d.State, d.Standing.State = stateOrphaned, 0
+		d.State, d.Runs.State = stateOrphaned, 0
 		if newJobGraceLeft > 0 {
 			d.RecheckAfter = newJobGraceLeft
 			return d, step{}

@@ -31,7 +31,7 @@ func (o observer) Decide(_ context.Context, key string) (reconcile.Decision, err
 	if job == nil || job.Deleting || job.Whole == nil {
 		return reconcile.Decision{}, nil
 	}
-	d := reconcile.Decision{Object: o.c.op.Job.Ref(job), Standing: standingOf(job)}
+	d := reconcile.Decision{Object: o.c.op.Job.Ref(job), Runs: runStatusOf(job)}
 	switch {
 	case job.Unreadable != nil:
 		d.State = stateInvalid
@@ -40,12 +40,12 @@ func (o observer) Decide(_ context.Context, key string) (reconcile.Decision, err
 	case job.Result != "":
 		d.State = strings.ToLower(string(job.Result))
 	default:
-		d.State = d.Standing.State.String()
+		d.State = d.Runs.State.String()
 	}
 	describe(&d, job.Whole)
 	return d, nil
 }
 
-func standingOf(job *operation.Job) reconcile.Standing {
-	return reconcile.Standing{Namespace: job.Namespace, PVC: job.PVC, State: job.RunState()}
+func runStatusOf(job *operation.Job) reconcile.RunStatus {
+	return reconcile.RunStatus{Namespace: job.Namespace, PVC: job.PVC, State: job.RunState()}
 }

@@ -17,6 +17,16 @@ type Record struct {
 	LastSuccess time.Time
 	// OverdueSince keeps a volume overdue after the schedule that it missed has been changed or removed.
 	OverdueSince time.Time
+	Progress     Progress
+}
+
+// Progress is what a CronJob would hold, for an operation that has none.
+type Progress struct {
+	// NextRunAfter is the latest scheduled time whose run has succeeded.
+	NextRunAfter time.Time
+	// Schedule has been in force since ScheduleSince. It is empty while the volume has none.
+	Schedule      string
+	ScheduleSince time.Time
 }
 
 // Deadline returns the one that OverdueSince stands for, unless there has been a success since.
@@ -28,15 +38,21 @@ func (r Record) Deadline(lastSuccess time.Time) timing.Deadline {
 }
 
 // Keys are one operation's annotations.
-type Keys struct{ lastSuccess, overdueSince, volumeHandle string }
+type Keys struct {
+	lastSuccess, overdueSince, volumeHandle string
+	nextRunAfter, schedule, scheduleSince   string
+}
 
 // KeysOf returns the keys of an operation, such as keyrotation.
 func KeysOf(operation string) Keys {
 	prefix := operation + ".volume-manager.io/"
 	return Keys{
-		lastSuccess:  prefix + "last-success",
-		overdueSince: prefix + "overdue-since",
-		volumeHandle: prefix + "volume-handle",
+		lastSuccess:   prefix + "last-success",
+		overdueSince:  prefix + "overdue-since",
+		nextRunAfter:  prefix + "next-run-after",
+		volumeHandle:  prefix + "volume-handle",
+		schedule:      prefix + "last-schedule",
+		scheduleSince: prefix + "last-schedule-since",
 	}
 }
 
@@ -53,6 +69,11 @@ func (k Keys) Read(pv *caches.PV, now time.Time) Record {
 	return Record{
 		LastSuccess:  timing.Parse(pv.Annotations.Get(k.lastSuccess), limit),
 		OverdueSince: timing.Parse(pv.Annotations.Get(k.overdueSince), limit),
+		Progress: Progress{
+			NextRunAfter:  timing.Parse(pv.Annotations.Get(k.nextRunAfter), limit),
+			Schedule:      pv.Annotations.Get(k.schedule),
+			ScheduleSince: timing.Parse(pv.Annotations.Get(k.scheduleSince), limit),
+		},
 	}
 }
 
@@ -61,6 +82,8 @@ func (k Keys) Write(pv *caches.PV, record Record, reason string) reconcile.Chang
 	summary := fmt.Sprint("annotate ", k.lastSuccess, "=", timing.Timestamp(record.LastSuccess))
 	if !record.OverdueSince.IsZero() {
 		summary = fmt.Sprint("annotate ", k.overdueSince, "=", timing.Timestamp(record.OverdueSince))
+	} else if record.LastSuccess.IsZero() {
+		summary = fmt.Sprintf("annotate %s=%q", k.schedule, record.Progress.Schedule)
 	}
 	change := reconcile.PVKind().Change(decision.Patch, pv, summary, reason)
 	change.Independent, change.IfPermitted = true, true
@@ -69,6 +92,11 @@ func (k Keys) Write(pv *caches.PV, record Record, reason string) reconcile.Chang
 	change.Set(pv.Handle, "metadata", "annotations", k.volumeHandle)
 	change.Set(timeOrRemove(record.LastSuccess), "metadata", "annotations", k.lastSuccess)
 	change.Set(timeOrRemove(record.OverdueSince), "metadata", "annotations", k.overdueSince)
+	if progress := record.Progress; progress != (Progress{}) {
+		change.Set(timeOrRemove(progress.NextRunAfter), "metadata", "annotations", k.nextRunAfter)
+		change.Set(progress.Schedule, "metadata", "annotations", k.schedule)
+		change.Set(timeOrRemove(progress.ScheduleSince), "metadata", "annotations", k.scheduleSince)
+	}
 	return change
 }
 
@@ -79,9 +107,9 @@ func timeOrRemove(t time.Time) any {
 	return timing.Timestamp(t).String()
 }
 
-// Describe adds a volume's last success, and whether it is overdue, to a decision's facts and standing.
+// Describe adds a volume's last success, and whether it is overdue, to a decision's facts and RunStatus.
 func Describe(d *reconcile.Decision, lastSuccess time.Time, overdue timing.Overdue) {
-	d.Standing.LastSuccess, d.Standing.OverdueSince = lastSuccess, overdue.Since
+	d.Runs.LastSuccess, d.Runs.OverdueSince = lastSuccess, overdue.Since
 	if !lastSuccess.IsZero() {
 		d.AddFact("Last success", "%s", timing.Timestamp(lastSuccess))
 	}

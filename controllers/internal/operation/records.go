@@ -33,7 +33,7 @@ func OwnedBy(namespace string, owner types.UID) string { return namespace + "#" 
 // drop all others.
 func IsOurAnnotation(key string) bool {
 	return strings.Contains(key, "addon") || strings.Contains(key, "volume-manager.io/") ||
-		strings.Contains(key, "reclaim") || strings.Contains(key, "rotation")
+		strings.Contains(key, "reclaim") || strings.Contains(key, "rotation") || strings.HasPrefix(key, "snapshot")
 }
 
 // CronJob is the record of a CronJob of either operation.

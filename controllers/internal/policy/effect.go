@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/timing"
 )
@@ -65,6 +66,9 @@ func (e Effect) Paused() string {
 	}
 	return ""
 }
+
+// ChangedAt returns when the policies last changed, or were first read.
+func (e Effect) ChangedAt() caches.Instant { return e.set.changedAt }
 
 // MaxAgeDeadline returns when the volume needs another success, given its last one or the zero time.
 func (e Effect) MaxAgeDeadline(lastSuccess time.Time) timing.Deadline {

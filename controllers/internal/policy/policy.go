@@ -19,6 +19,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy/v1alpha1"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/retention"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/timing"
 )
 
@@ -99,6 +100,12 @@ func Compile(obj *v1alpha1.VolumePolicy, schedules *cronspec.Parser) *Policy {
 	for _, block := range obj.Blocks() {
 		if block.Spec != nil {
 			p.rules[block.Operation] = p.compileRule(block.Field, block.Spec, schedules)
+		}
+	}
+	// An invalid keep leaves the rule valid, as snapshots are still taken then.
+	if snapshot := obj.Spec.Snapshot; snapshot != nil && snapshot.Keep != nil {
+		if keep := retention.Keep(*snapshot.Keep); keep.Validate() != nil {
+			p.invalid("snapshot.keep", keep, keep.Validate())
 		}
 	}
 	return p

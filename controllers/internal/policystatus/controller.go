@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,7 +17,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/timing"
 )
 
-// Name is the controller's name in logs, metrics and plans. It runs together with the schedule controller.
+// Name is the controller's name in logs, metrics and plans. It runs with the schedule or the snapshot controller.
 const Name = "policy"
 
 // VolumeChecker says whether volumes are supported and whether they are overdue, for one operation.
@@ -26,7 +27,7 @@ type VolumeChecker interface {
 	// Watch calls changed whenever an answer may have changed, for a cause other than the volumes and the policies.
 	Watch(ctx context.Context, changed func())
 	// Supports reports whether the operation can run on a bound CSI volume, and whether that is known.
-	Supports(v policy.Volume) (supported, known bool)
+	Supports(ctx context.Context, effect policy.Effect) (supported, known bool)
 	Overdue(ctx context.Context, effect policy.Effect) timing.Overdue
 }
 
@@ -103,6 +104,11 @@ func (c *Controller) Decide(ctx context.Context, name string) (reconcile.Decisio
 		return reconcile.Decision{}, nil
 	}
 	v := view{policy: p, excess: set.IsExcess(p), jobsRunElsewhere: c.jobsRunElsewhere, now: c.env.Clock.Now()}
+	for _, block := range p.Object.Blocks() {
+		if !slices.ContainsFunc(c.checkers, func(vc VolumeChecker) bool { return vc.Operation() == block.Operation }) {
+			v.disabled = append(v.disabled, block.Operation)
+		}
+	}
 	if c.env.Caches.IsSnapshot() {
 		return check(v), nil
 	}

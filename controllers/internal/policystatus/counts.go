@@ -62,7 +62,7 @@ func (c *pvcCounts) add(ctx context.Context, checker VolumeChecker, effect polic
 	if len(effect.Rules) == 0 {
 		return
 	}
-	supported, known := checker.Supports(effect.Volume)
+	supported, known := checker.Supports(ctx, effect)
 	overdue := checker.Overdue(ctx, effect)
 	if overdue.Since.IsZero() {
 		c.nextOverdue = timing.Earliest(c.nextOverdue, overdue.Next)

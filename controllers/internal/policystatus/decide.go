@@ -33,7 +33,9 @@ type view struct {
 	excess           bool
 	counts           *pvcCounts
 	jobsRunElsewhere bool
-	now              time.Time
+	// disabled has the operations whose controller is off.
+	disabled []string
+	now      time.Time
 }
 
 // check returns what is wrong with a policy.
@@ -54,6 +56,14 @@ func check(v view) reconcile.Decision {
 	}
 	for _, warning := range v.policy.StepWarnings {
 		d.Findings = append(d.Findings, precedence.StepTooLargeFinding(warning))
+	}
+	for _, block := range v.policy.Object.Blocks() {
+		if block.Spec != nil && block.Spec.Schedule != nil && slices.Contains(v.disabled, block.Operation) {
+			d.Warn("ScheduleUnsupported",
+				fmt.Sprintf("spec.%s.schedule has no effect, as the %s controller is off",
+					block.Field, block.Controller),
+				reconcile.EnableHint(block.Controller))
+		}
 	}
 	return d
 }
@@ -90,7 +100,8 @@ func conditions(v view, checked reconcile.Decision) []metav1.Condition {
 		meta.SetStatusCondition(&all, condition)
 	}
 	set(ready)
-	if !v.jobsRunElsewhere {
+	spec := v.policy.Object.Spec
+	if !v.jobsRunElsewhere || (spec.ReclaimSpace == nil && spec.KeyRotation == nil) {
 		meta.RemoveStatusCondition(&all, conditionFullyEnforced)
 		return all
 	}

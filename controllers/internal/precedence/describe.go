@@ -36,6 +36,7 @@ func (r Rules) describe(d *reconcile.Decision, in Input, result Result) {
 // Observe adds what a PVC's own annotations say, and what is wrong with them, for a caller who can read no other
 // source.
 func (r Rules) Observe(d *reconcile.Decision, annotations caches.Pairs) {
+	r.CheckKeys(d, d.Object, annotations)
 	own := r.annotated(d.Object, annotations, true)
 	d.AddFact(own.Name(), "%s", r.says(own))
 	d.AddFact("Outcome", "not known, as the other sources of a schedule could not be read")

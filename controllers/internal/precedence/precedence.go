@@ -38,6 +38,8 @@ type Rules struct {
 	// Exception says how else a tenant can get a schedule of their own under sc-first. It may be empty.
 	Exception string
 	Parser    *cronspec.Parser
+	// Vocabulary must be set for CheckKeys.
+	Vocabulary
 }
 
 // NewRules returns the Rules of an operation whose annotations have a prefix.
@@ -139,9 +141,9 @@ func (r Rules) Resolve(d *reconcile.Decision, in Input) Result {
 		}
 	}
 	if winner := result.Winner; winner != nil {
-		d.Standing.Source = winner.Name()
+		d.Runs.Source = winner.Name()
 		if !winner.Disabled {
-			d.Standing.Schedule = winner.Schedule
+			d.Runs.Schedule = winner.Schedule
 		}
 	}
 	r.describe(d, in, result)

@@ -40,7 +40,7 @@ type applier struct {
 	env        *Env
 	writer     *Writer
 	controller string
-	// calls and key are needed only for a change with an Operation.
+	// calls and key are needed only for a change with an Operation or Limits.
 	calls *callStage
 	key   string
 	// fights is nil for a caller that retries by itself.
@@ -58,9 +58,12 @@ type applier struct {
 	refused, failed error
 	// retryAt is when a refused or deferred change is next due.
 	retryAt time.Time
-	// started is the operation that was started. queued says that one is waiting for a slot.
+	// started is the operation that was started.
 	started *Operation
-	queued  bool
+	// keepsReservation says that a change is waiting for a slot.
+	keepsReservation bool
+	// occupies are the limits of a write that was made.
+	occupies []Limit
 	// contested is a change that was put off because someone keeps undoing it.
 	contested *Change
 	// counted has this applier's writes that fights has counted.
@@ -186,13 +189,13 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 			return errDeferred
 		}
 	}
-	write := change.Change
+	write, limits := change.Change, change.Limits
 	if change.Operation != nil {
-		if !a.calls.reserve(a.key, change.Object.UID, change.Operation.Limits) {
-			a.queued = true
-			return errDeferred
-		}
-		write = change.Operation.Start
+		write, limits = change.Operation.Start, change.Operation.Limits
+	}
+	if len(limits) > 0 && !a.calls.reserve(a.key, change.Object.UID, limits) {
+		a.keepsReservation = true
+		return errDeferred
 	}
 	if err := a.confirm(ctx, change); err != nil {
 		return err
@@ -212,6 +215,7 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 		return err
 	}
 	a.made++
+	a.occupies = append(a.occupies, change.Limits...)
 	if change.Operation != nil {
 		// The start gets no expectation, so that a lagging watch cannot keep the result from being written.
 		change.Operation.Started(written.ResourceVersion)

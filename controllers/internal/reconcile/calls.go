@@ -65,7 +65,7 @@ type callStage struct {
 	mu sync.Mutex
 	// active has the lookups that are queued or in flight, and the operations that are in flight.
 	active map[string]*pendingCall
-	// reserved has the operations that are queued, or admitted but not yet started.
+	// reserved has the changes that are queued or admitted but not yet started, and the keys that occupy a slot.
 	reserved map[string]*pendingCall
 	// unwritten has the keys whose operation has ended, until a decision that has seen its result is applied.
 	unwritten sets.Set[string]
@@ -76,6 +76,8 @@ type callStage struct {
 type pendingCall struct {
 	waiter
 	uid types.UID
+	// occupied says that its slots are in use, so that the key's next change must queue again.
+	occupied bool
 	// cancelled and cancel need the stage's lock. cancel is set once the call is in flight.
 	cancelled bool
 	cancel    context.CancelFunc
@@ -117,7 +119,7 @@ func (s *callStage) reserve(key string, uid types.UID, limits []Limit) bool {
 	s.mu.Lock()
 	p := s.reserved[key]
 	s.mu.Unlock()
-	if p == nil || p.uid != uid || !slices.Equal(p.limits, limits) {
+	if p == nil || p.occupied || p.uid != uid || !slices.Equal(p.limits, limits) {
 		s.unreserve(key)
 		p = &pendingCall{uid: uid}
 		p.limits = limits
@@ -128,6 +130,18 @@ func (s *callStage) reserve(key string, uid types.UID, limits []Limit) bool {
 		s.limiter.request(&p.waiter, namespaceOf(key), Low)
 	}
 	return s.ctx.Err() == nil && s.limiter.holds(&p.waiter)
+}
+
+// occupy takes slots for work that is under way already, even beyond the limits.
+func (s *callStage) occupy(key string, limits []Limit) {
+	p := &pendingCall{occupied: true}
+	p.limits = limits
+	// The new slots are taken before the old ones are freed, so that no waiter slips in between.
+	s.limiter.force(&p.waiter)
+	s.unreserve(key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reserved[key] = p
 }
 
 // unreserve gives up the slots, or the place in the queue, of an operation that has not started.

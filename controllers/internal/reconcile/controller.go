@@ -41,6 +41,13 @@ type Stopper interface {
 	Stop()
 }
 
+// Occupier is a Controller whose decisions may have [Decision.Occupies].
+type Occupier interface {
+	// Occupied returns those limits by key. It is called before the first Decide, so that work which an earlier leader
+	// started counts from the beginning.
+	Occupied() map[string][]Limit
+}
+
 // Noter is a Controller with something to say about a plan as a whole.
 type Noter interface {
 	Notes(ctx context.Context) []string
@@ -102,6 +109,11 @@ type Routes interface {
 // UnsupportedHint says what to check for a volume that no provider supports. It has no full stop.
 func UnsupportedHint(routes Routes, capability pluginsdk.Capability) string {
 	return cmp.Or(strings.Join(routes.Hints(capability), "; "), "see --providers")
+}
+
+// EnableHint says how to switch on a controller that is off by default.
+func EnableHint(controller string) string {
+	return "Add " + controller + " to --controllers, or set controllers." + controller + " in the chart."
 }
 
 // OnRoutesChange calls changed after each change from now until ctx ends.

@@ -24,12 +24,14 @@ type Decision struct {
 	Incomplete bool
 	// Unchecked is the driver of a volume that no provider could be asked about.
 	Unchecked string
-	Standing  Standing
+	Runs      RunStatus
 	// Changes are made in order. One that fails stops the rest, unless it is Independent.
 	Changes  []Change
 	Findings []decision.Finding
 	// Shared are Warnings on other objects, which many decisions may have in common. Each is recorded once for all.
 	Shared []Event
+	// Occupies are the limits that the object counts against, for work that goes on outside this process.
+	Occupies []Limit
 	// RecheckAfter, if not 0, asks for another decision even if nothing changes.
 	RecheckAfter time.Duration
 
@@ -66,6 +68,9 @@ type Change struct {
 	// Verify, if set, confirms what Confirm cannot name. It returns [caches.ErrStale] if the change is not justified.
 	Verify func(context.Context) error
 
+	// Limits, if set, make a write that starts work elsewhere wait for a slot. The key holds the slot until a later
+	// decision has no [Decision.Occupies].
+	Limits []Limit
 	// Operation carries out a change with the verb Run.
 	Operation *Operation
 	// Done, if set, gets the result of the write: nil only if it was really made, and [ErrNotPermitted] if it was left

@@ -41,13 +41,13 @@ const (
 func (l *Limiter) request(w *waiter, namespace string, priority Priority) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.inFlight == nil {
-		l.inFlight, l.queues = map[Limit]int{}, map[Limit]*fairQueue[*waiter]{}
-	}
 	// No queued waiter has room, so this overtakes none that could have gone first.
 	if l.hasRoom(w) {
 		l.admit(w)
 		return true
+	}
+	if l.queues == nil {
+		l.queues = map[Limit]*fairQueue[*waiter]{}
 	}
 	queue := l.queues[w.limits[0]]
 	if queue == nil {
@@ -56,6 +56,13 @@ func (l *Limiter) request(w *waiter, namespace string, priority Priority) bool {
 	}
 	w.at = queue.push(namespace, priority, w)
 	return false
+}
+
+// force takes a slot under each of w.limits, until release, even if there is no room.
+func (l *Limiter) force(w *waiter) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.admit(w)
 }
 
 // withdraw takes a waiter out of its queue, and returns false if it has left the queue already.
@@ -109,6 +116,9 @@ func (l *Limiter) isFull(limit Limit) bool { return l.inFlight[limit] >= limit.M
 func (l *Limiter) hasRoom(w *waiter) bool  { return !slices.ContainsFunc(w.limits, l.isFull) }
 
 func (l *Limiter) admit(w *waiter) {
+	if l.inFlight == nil {
+		l.inFlight = map[Limit]int{}
+	}
 	for _, limit := range w.limits {
 		l.inFlight[limit]++
 	}

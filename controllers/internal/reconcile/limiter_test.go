@@ -105,3 +105,24 @@ func TestACallsTimeoutStartsWhenItIsAdmitted(t *testing.T) {
 		t.Errorf("the deadline is only %s after the admission", deadline.Sub(released))
 	}
 }
+
+func TestAKeyThatOccupiedASlotQueuesBehindOtherNamespaces(t *testing.T) {
+	var admitted []string
+	stage := newCallStage(t.Context(), &Limiter{}, func(key string, _ Priority) { admitted = append(admitted, key) })
+	limits := []Limit{{Max: 1}}
+	stage.occupy("busy/a", limits)
+	stage.occupy("busy/b", limits) // An earlier leader may have exceeded the limit.
+	for _, key := range []string{"busy/c", "busy/d", "quiet/a"} {
+		stage.reserve(key, "", limits)
+	}
+	stage.unreserve("busy/b")
+	if len(admitted) > 0 || stage.reserve("busy/a", "", limits) {
+		t.Fatalf("busy/a kept its slot, or %v got one too early", admitted)
+	}
+	for i := 0; i < len(admitted); i++ {
+		stage.unreserve(admitted[i])
+	}
+	if want := []string{"busy/c", "quiet/a", "busy/d", "busy/a"}; !slices.Equal(admitted, want) {
+		t.Errorf("got %v, want %v", admitted, want)
+	}
+}

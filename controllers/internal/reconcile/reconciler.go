@@ -72,6 +72,12 @@ func Run(ctx context.Context, env *Env, writer *Writer, name Name, controller Co
 
 	working, stopWorking := context.WithCancel(context.WithoutCancel(ctx))
 	controller.Watch(working, queue.enqueue)
+	if occupier, ok := controller.(Occupier); ok {
+		for key, limits := range occupier.Occupied() {
+			r.calls.occupy(key, limits)
+			queue.enqueue(key, Low)
+		}
+	}
 	Enqueue(queue.enqueue).All(controller.Keys())
 	var running sync.WaitGroup
 	for range workers {
@@ -243,7 +249,11 @@ func (r *reconciler) settleOperation(key string, d Decision, a *applier) {
 		d.State = a.started.State
 		r.keys.setState(key, d)
 		r.calls.start(key, &a.started.Call)
-	case !a.queued:
+	case len(a.occupies) > 0:
+		r.calls.occupy(key, a.occupies)
+	case len(d.Occupies) > 0:
+		r.calls.occupy(key, d.Occupies)
+	case !a.keepsReservation:
 		r.calls.unreserve(key)
 	}
 }

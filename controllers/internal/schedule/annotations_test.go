@@ -4,8 +4,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/precedence"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 )
 
 func TestRemedyForKey(t *testing.T) {
@@ -45,7 +48,12 @@ func TestRemedyForKey(t *testing.T) {
 		{class, "volume-manager.io/override-namespace", "Rename it to " + precedence.OverrideAnnotation},
 		{namespace, precedence.OverrideAnnotation, "belongs on the StorageClass"},
 	} {
-		got := r.remedyForKey(c.kind, c.key)
+		d := reconcile.Decision{Object: decision.Object{Kind: c.kind}}
+		r.precedence.CheckKeys(&d, d.Object, caches.PairsOf(map[string]string{c.key: "x"}))
+		var got string
+		for _, finding := range d.Findings {
+			got += finding.Remedy
+		}
 		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s on a %s: got %q, want %q", c.key, c.kind, got, c.want)
 		}

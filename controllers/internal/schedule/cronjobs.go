@@ -75,7 +75,7 @@ func (r rules) deleteAll(
 ) {
 	if kept != nil {
 		for _, cronJob := range append([]*operation.CronJob{kept}, duplicates...) {
-			change := r.deletion(v, cronJob, reason, v.sources)
+			change := r.deletion(v, cronJob, reason, v.Inputs)
 			change.Intent = reason // Whoever re-creates the CronJob may give it a new name.
 			d.Changes = append(d.Changes, change)
 		}

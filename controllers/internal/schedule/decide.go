@@ -12,7 +12,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/precedence"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/sources"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 )
 
@@ -39,13 +39,12 @@ type rules struct {
 	filter     *labelfilter.Filter
 }
 
-type annotationKeys struct{ prefix, schedule, enable, drivers, exclude, cronJob string }
+type annotationKeys struct{ schedule, enable, drivers, exclude, cronJob string }
 
 func newRules(op operation.Operation, parser *cronspec.Parser, filter *labelfilter.Filter) rules {
 	r := rules{op: op, parser: parser, filter: filter}
 	r.precedence = precedence.NewRules(op.Title, op.AnnotationPrefix(), parser)
 	r.keys = annotationKeys{
-		prefix:   r.precedence.Prefix,
 		schedule: r.precedence.ScheduleKey,
 		enable:   r.precedence.EnableKey,
 		drivers:  r.precedence.DriversKey,
@@ -53,6 +52,7 @@ func newRules(op operation.Operation, parser *cronspec.Parser, filter *labelfilt
 		cronJob:  op.Annotation("cronjob"),
 	}
 	r.precedence.Exception = r.keys.exclude + " on the CronJob, or "
+	r.precedence.Vocabulary = r.vocabulary()
 	return r
 }
 
@@ -66,18 +66,13 @@ type support struct {
 	noProviders bool
 }
 
-// view is all that a decision rests on. An object that does not exist is nil.
+// view is all that a decision rests on.
 type view struct {
-	// Effect has the PVC, its PV and its Namespace too.
-	policy.Effect
-	class *caches.Annotated
+	sources.View
 	// cronJobs are those that the PVC owns, and those without an owner that target it and are marked as a PVC's.
 	cronJobs  []*operation.CronJob
 	nameTaken func(name string) bool
-	settings  settings.Values
-	// sources are the annotated objects that could give the PVC a schedule, and the settings.
-	sources []caches.Input
-	support support
+	support   support
 	// contested says that the manager of csi-addons writes this PVC's CronJobs too.
 	contested bool
 	now       time.Time
@@ -86,30 +81,22 @@ type view struct {
 // decide is the pure function behind the controller, `plan` and `explain`.
 func (r rules) decide(v view) reconcile.Decision {
 	d := reconcile.Decision{Object: reconcile.PVCKind().Ref(v.PVC)}
-	d.Standing.Namespace, d.Standing.PVC = v.PVC.Namespace, v.PVC.Name
+	d.Runs.Namespace, d.Runs.PVC = v.PVC.Namespace, v.PVC.Name
 	state := stateWaiting
 	var outcome string
-	r.checkKeys(&d, d.Object, v.PVC.Annotations)
-	switch {
-	case v.PVC.Deleting || v.Namespace == nil || v.Namespace.Deleting:
-		outcome = "nothing is written, as the PVC or its namespace is being deleted"
-	case !v.PVC.Bound || v.PV == nil:
-		outcome = "nothing is written until the PVC is bound to a volume"
+	r.precedence.CheckKeys(&d, d.Object, v.PVC.Annotations)
+	switch obstacle := v.Obstacle(); {
+	case obstacle != "":
+		outcome = obstacle
 	case v.Driver() == "":
 		if v.PVC.Annotations.Has(r.keys.schedule) && !r.hasCopiedSchedule(v.PVC) {
-			d.Warn("ScheduleIgnored",
-				fmt.Sprintf("The PVC's %s is ignored: its volume %s has no CSI driver", r.keys.schedule, v.PV.Name),
-				"Remove the annotation, or move the data to a CSI volume.")
+			r.precedence.WarnOfNoDriver(&d, v.PV.Name)
 		}
 		state, outcome = stateUnscheduled, "no CronJob, as the volume has no CSI driver"
-	case v.settings.Precedence == precedence.Unknown:
-		outcome = "nothing is written, as the precedence is unknown: " + v.settings.PrecedenceFrom
-	case v.PoliciesUnknown:
-		outcome = "nothing is written, as " + v.Paused()
 	default:
 		state, outcome = r.decideForCSIVolume(&d, v)
 	}
-	d.State, d.Standing.State = state, runState(state, d.Standing)
+	d.State, d.Runs.State = state, runState(state, d.Runs)
 	if len(d.Changes) > 0 {
 		d.State = statePending
 	}
@@ -118,7 +105,7 @@ func (r rules) decide(v view) reconcile.Decision {
 }
 
 // runState says how the runs of a PVC in a state stand. If it has a CronJob, that has the last word.
-func runState(state string, standing reconcile.Standing) reconcile.RunState {
+func runState(state string, runs reconcile.RunStatus) reconcile.RunState {
 	switch {
 	case state == stateInvalid:
 		return reconcile.RunsInvalid
@@ -126,7 +113,7 @@ func runState(state string, standing reconcile.Standing) reconcile.RunState {
 		return reconcile.RunsUnsupported
 	case state == stateUnscheduled || state == stateExcluded:
 		return reconcile.RunsUnscheduled
-	case standing.Schedule != "":
+	case runs.Schedule != "":
 		return reconcile.RunsPending
 	}
 	return reconcile.RunsUnknown
@@ -138,7 +125,7 @@ func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) (state, outcome
 	kept, duplicates := r.choose(v)
 	if kept != nil {
 		d.AddFact("CronJob", "%s, with the schedule %q", kept.Name, kept.Spec.Schedule)
-		r.checkKeys(d, r.op.CronJob.Ref(kept), kept.Annotations)
+		r.precedence.CheckKeys(d, r.op.CronJob.Ref(kept), kept.Annotations)
 	}
 	switch {
 	case v.contested:
@@ -170,7 +157,7 @@ func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) (state, outcome
 		return stateWaiting, "the CronJob is to go, as " + reason + ", but stays while " + v.Paused()
 	}
 	r.deleteAll(d, v, kept, duplicates, reason)
-	d.Standing.Schedule = ""
+	d.Runs.Schedule = ""
 	return stateUnscheduled, "no CronJob, as " + reason
 }
 
@@ -214,14 +201,8 @@ func (r rules) resolve(d *reconcile.Decision, v view) precedence.Result {
 				"PVC's own", schedule),
 			fmt.Sprintf("To unpin it: kubectl annotate pvc %s -n %s %s-", v.PVC.Name, v.PVC.Namespace, r.keys.schedule))
 	}
-	in := precedence.Input{
-		Effect:            v.Effect,
-		Class:             v.class,
-		Order:             v.settings.Precedence,
-		OrderFrom:         v.settings.PrecedenceFrom,
-		PVCScheduleIsCopy: copied,
-		HasException:      slices.ContainsFunc(v.cronJobs, r.op.IsExcluded),
-	}
+	in := v.PrecedenceInput()
+	in.PVCScheduleIsCopy, in.HasException = copied, slices.ContainsFunc(v.cronJobs, r.op.IsExcluded)
 	if r.op.SkipsInherited(v.PVC) {
 		in.WhyPVCNeedsSchedule = "a ReadWriteMany Block volume is skipped without it"
 	}

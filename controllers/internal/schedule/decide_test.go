@@ -18,6 +18,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy/v1alpha1"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/precedence"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/sources"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
@@ -32,7 +33,7 @@ func annotate(annotations *caches.Pairs, key, value string) {
 
 func onPVC(key, value string) edit { return func(v *view) { annotate(&v.PVC.Annotations, key, value) } }
 func onClass(key, value string) edit {
-	return func(v *view) { annotate(&v.class.Annotations, key, value) }
+	return func(v *view) { annotate(&v.Class.Annotations, key, value) }
 }
 
 func onNamespace(key, value string) edit {
@@ -62,14 +63,16 @@ func existing(name string, age int64, annotations ...string) edit {
 func newView() view {
 	meta := caches.Meta{Namespace: "shop", Name: "data", UID: "1"}
 	return view{
-		Effect: policy.Effect{Volume: policy.Volume{
-			PVC:       &caches.PVC{Meta: meta, Class: "fast", Bound: true},
-			PV:        &caches.PV{Source: pluginsdk.Source{CSIDriver: "csi.example.com"}},
-			Namespace: &caches.Annotated{Meta: caches.Meta{Name: "shop"}},
-		}},
-		class:     &caches.Annotated{Meta: caches.Meta{Name: "fast"}},
-		settings:  settings.Values{Precedence: precedence.PVCFirst},
-		sources:   []caches.Input{{Key: "sources"}},
+		View: sources.View{
+			Effect: policy.Effect{Volume: policy.Volume{
+				PVC:       &caches.PVC{Meta: meta, Class: "fast", Bound: true},
+				PV:        &caches.PV{Source: pluginsdk.Source{CSIDriver: "csi.example.com"}},
+				Namespace: &caches.Annotated{Meta: caches.Meta{Name: "shop"}},
+			}},
+			Class:    &caches.Annotated{Meta: caches.Meta{Name: "fast"}},
+			Settings: settings.Values{Precedence: precedence.PVCFirst},
+			Inputs:   []caches.Input{{Key: "sources"}},
+		},
 		nameTaken: func(string) bool { return false },
 	}
 }
@@ -105,8 +108,8 @@ func TestDecisions(t *testing.T) {
 	schedule, enable, drivers := r.keys.schedule, r.keys.enable, r.keys.drivers
 	weekly, ours := onClass(schedule, "@weekly"), existing("ours", 0)
 	dailyNamespace, dailyPVC := onNamespace(schedule, "@daily"), onPVC(schedule, "@daily")
-	scFirst := func(v *view) { v.settings.Precedence = precedence.SCFirst }
-	noClass := func(v *view) { v.class = nil }
+	scFirst := func(v *view) { v.Settings.Precedence = precedence.SCFirst }
+	noClass := func(v *view) { v.Class = nil }
 	unsupported := func(v *view) { v.support.unsupportedHint = "see --providers" }
 	sharedBlock := func(v *view) { v.PVC.SharedBlock = true }
 	unreadable := func(v *view) { v.cronJobs[0].Unreadable = errors.New("bad") }

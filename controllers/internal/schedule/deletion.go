@@ -17,7 +17,7 @@ func (c *Controller) CheckDeletion(
 	if effect.PVC == nil {
 		return operation.PendingDeletion{}
 	}
-	return c.rules.checkDeletion(c.view(ctx, effect), cronJob)
+	return c.rules.checkDeletion(c.view(c.ViewOf(ctx, effect)), cronJob)
 }
 
 func (r rules) checkDeletion(v view, cronJob *operation.CronJob) operation.PendingDeletion {
@@ -29,7 +29,7 @@ func (r rules) checkDeletion(v view, cronJob *operation.CronJob) operation.Pendi
 	case i < 0 || v.cronJobs[i].Deleting:
 		return operation.PendingDeletion{Reason: "its deletion has just been requested"}
 	}
-	deletion := operation.PendingDeletion{Sources: v.sources}
+	deletion := operation.PendingDeletion{Sources: v.Inputs}
 	for _, change := range r.decide(v).Changes {
 		if change.Verb == decision.Delete && change.Object.UID == cronJob.UID {
 			deletion.Reason = change.Reason

@@ -187,7 +187,7 @@ func (m modelVolume) view(r rules, policies []modelPolicy) view {
 	if m.tier != "" {
 		v.PVC.Labels = caches.PairsOf(map[string]string{"tier": m.tier})
 	}
-	for i, annotations := range []*caches.Pairs{&v.PVC.Annotations, &v.Namespace.Annotations, &v.class.Annotations} {
+	for i, annotations := range []*caches.Pairs{&v.PVC.Annotations, &v.Namespace.Annotations, &v.Class.Annotations} {
 		if says := m.annotations[i]; says == off {
 			annotate(annotations, r.keys.enable, "false")
 		} else if says != "" {
@@ -195,7 +195,7 @@ func (m modelVolume) view(r rules, policies []modelPolicy) view {
 		}
 	}
 	if m.scFirst {
-		v.settings.Precedence = precedence.SCFirst
+		v.Settings.Precedence = precedence.SCFirst
 	}
 	var compiled []*policy.Policy
 	for _, p := range policies {

@@ -39,7 +39,7 @@ func NewReport(volumes []Volume, operations []string, asOf time.Time) *Report {
 			Volume:    volume,
 			topology:  topologyUnchecked,
 			unchecked: true,
-			standings: map[string]reconcile.Standing{},
+			runs:      map[string]reconcile.RunStatus{},
 		}
 		r.rows = append(r.rows, row)
 		if volume.PV != nil {
@@ -55,7 +55,7 @@ func NewReport(volumes []Volume, operations []string, asOf time.Time) *Report {
 type row struct {
 	Volume
 	topology              string
-	standings             map[string]reconcile.Standing
+	runs                  map[string]reconcile.RunStatus
 	problems              []decision.Problem
 	unchecked, incomplete bool
 }
@@ -67,7 +67,7 @@ func (r *Report) Has(pv string) bool { return r.byPV[pv] != nil }
 func (r *Report) Add(operation string, isTopology bool, d *reconcile.Decision) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	row := r.byPVC[caches.KeyOf(d.Standing.Namespace, d.Standing.PVC)]
+	row := r.byPVC[caches.KeyOf(d.Runs.Namespace, d.Runs.PVC)]
 	if d.Object.Kind == reconcile.PVKind().Kind {
 		row = r.byPV[d.Object.Name]
 	}
@@ -82,7 +82,7 @@ func (r *Report) Add(operation string, isTopology bool, d *reconcile.Decision) {
 
 	row.incomplete = row.incomplete || d.Incomplete
 	// A note may hold the cause of a failed check, or of an invalid schedule.
-	notesAreProblems := d.Incomplete || d.Standing.State == reconcile.RunsInvalid
+	notesAreProblems := d.Incomplete || d.Runs.State == reconcile.RunsInvalid
 	for _, finding := range d.AllFindings() {
 		if finding.Type == decision.Warning || (finding.Type == decision.Note && notesAreProblems) {
 			row.addProblem(finding)
@@ -94,8 +94,8 @@ func (r *Report) Add(operation string, isTopology bool, d *reconcile.Decision) {
 			row.topology = d.State
 		}
 	}
-	if d.Standing.PVC != "" {
-		row.standings[operation] = merge(row.standings[operation], d.Standing)
+	if d.Runs.PVC != "" {
+		row.runs[operation] = merge(row.runs[operation], d.Runs)
 	}
 }
 
@@ -107,7 +107,7 @@ func (r *row) addProblem(finding decision.Finding) {
 }
 
 // merge takes the schedule from the decision with the greater state, as that describes the schedule that is in force.
-func merge(a, b reconcile.Standing) reconcile.Standing {
+func merge(a, b reconcile.RunStatus) reconcile.RunStatus {
 	if b.State > a.State {
 		a, b = b, a
 	}
@@ -176,21 +176,21 @@ func (r *Report) export(row *row) decision.VolumeStatus {
 	volume := row.describe()
 	volume.Topology, volume.Operations = row.topology, map[string]decision.OperationStatus{}
 	for _, operation := range r.operations {
-		standing, decided := row.standings[operation]
+		runs, decided := row.runs[operation]
 		// The record counts even where no controller has decided anything, as for a Released volume.
 		recorded := lastrun.KeysOf(operation).Read(row.PV, r.asOf).LastSuccess
 		if !decided && recorded.IsZero() {
 			continue
 		}
 		volume.Operations[operation] = decision.OperationStatus{
-			State:       standing.State.String(),
-			Schedule:    standing.Schedule,
-			Source:      standing.Source,
-			LastSuccess: timing.Latest(standing.LastSuccess, recorded).UTC(),
-			NextRun:     standing.NextRun.UTC(),
-			Overdue:     !standing.OverdueSince.IsZero(),
+			State:       runs.State.String(),
+			Schedule:    runs.Schedule,
+			Source:      runs.Source,
+			LastSuccess: timing.Latest(runs.LastSuccess, recorded).UTC(),
+			NextRun:     runs.NextRun.UTC(),
+			Overdue:     !runs.OverdueSince.IsZero(),
 		}
-		for _, finding := range problemsOf(operation, standing) {
+		for _, finding := range problemsOf(operation, runs) {
 			row.addProblem(finding)
 		}
 	}
@@ -198,21 +198,21 @@ func (r *Report) export(row *row) decision.VolumeStatus {
 	return volume
 }
 
-func problemsOf(operation string, standing reconcile.Standing) (problems []decision.Finding) {
-	if missed := standing.MissedRun; !missed.IsZero() {
+func problemsOf(operation string, runs reconcile.RunStatus) (problems []decision.Finding) {
+	if missed := runs.MissedRun; !missed.IsZero() {
 		problems = append(problems, decision.Finding{
 			Reason:  "RunMissed",
 			Message: fmt.Sprintf("The %s run that was due at %s has not started", operation, timing.Timestamp(missed)),
 			Remedy:  "Check that the manager is running, and the Events in the PVC's namespace.",
 		})
 	}
-	if standing.Failure != nil {
-		problems = append(problems, *standing.Failure)
+	if runs.Failure != nil {
+		problems = append(problems, *runs.Failure)
 	}
-	if since := standing.OverdueSince; !since.IsZero() {
+	if since := runs.OverdueSince; !since.IsZero() {
 		message := fmt.Sprintf("A successful %s has been overdue since %s", operation, timing.Timestamp(since))
 		remedy := fmt.Sprintf("To see what holds up the next run, run `explain pvc %s -n %s` in place of `status`, "+
-			"with the same --from-cluster.", standing.PVC, standing.Namespace)
+			"with the same --from-cluster.", runs.PVC, runs.Namespace)
 		problems = append(problems, decision.Finding{Reason: "Overdue", Message: message, Remedy: remedy})
 	}
 	return problems

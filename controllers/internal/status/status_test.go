@@ -15,54 +15,54 @@ const rotation = "keyrotation"
 func now() time.Time { return time.Date(2026, 6, 1, 12, 0, 0, 0, time.UTC) }
 
 func TestARowSumsUpItsDecisions(t *testing.T) {
-	type standing = reconcile.Standing
-	scheduled := standing{State: reconcile.RunsScheduled, Schedule: "@daily"}
+	type runStatus = reconcile.RunStatus
+	scheduled := runStatus{State: reconcile.RunsScheduled, Schedule: "@daily"}
 	for name, test := range map[string]struct {
-		standings []standing
-		finding   decision.FindingType
-		want      string
+		runs    []runStatus
+		finding decision.FindingType
+		want    string
 	}{
 		"the CronJob's schedule is the one in force": {
-			standings: []standing{{State: reconcile.RunsPending, Schedule: "@weekly"}, scheduled},
-			want:      "scheduled @daily []",
+			runs: []runStatus{{State: reconcile.RunsPending, Schedule: "@weekly"}, scheduled},
+			want: "scheduled @daily []",
 		},
 		"a Job keeps the schedule": {
-			standings: []standing{{State: reconcile.RunsActive}, scheduled},
-			want:      "active @daily []",
+			runs: []runStatus{{State: reconcile.RunsActive}, scheduled},
+			want: "active @daily []",
 		},
 		"a run that has only just become due": {
-			standings: []standing{{State: reconcile.RunsMissed}},
-			want:      "missed  []",
+			runs: []runStatus{{State: reconcile.RunsMissed}},
+			want: "missed  []",
 		},
 		"a run that nobody starts": {
-			standings: []standing{{State: reconcile.RunsMissed, MissedRun: now().Add(-time.Minute)}},
-			want:      "missed  [RunMissed]",
+			runs: []runStatus{{State: reconcile.RunsMissed, MissedRun: now().Add(-time.Minute)}},
+			want: "missed  [RunMissed]",
 		},
 		"overdue without a schedule": {
-			standings: []standing{{State: reconcile.RunsUnscheduled, OverdueSince: now()}},
-			want:      "unscheduled  [Overdue]",
+			runs: []runStatus{{State: reconcile.RunsUnscheduled, OverdueSince: now()}},
+			want: "unscheduled  [Overdue]",
 		},
 		"the same Warning twice": {
-			standings: []standing{scheduled, scheduled},
-			finding:   decision.Warning,
-			want:      "scheduled @daily [Found]",
+			runs:    []runStatus{scheduled, scheduled},
+			finding: decision.Warning,
+			want:    "scheduled @daily [Found]",
 		},
 		"a note is not a problem": {
-			standings: []standing{scheduled},
-			finding:   decision.Note,
-			want:      "scheduled @daily []",
+			runs:    []runStatus{scheduled},
+			finding: decision.Note,
+			want:    "scheduled @daily []",
 		},
 		"unless it says why the schedule is invalid": {
-			standings: []standing{{State: reconcile.RunsInvalid}},
-			finding:   decision.Note,
-			want:      "invalid  [Found]",
+			runs:    []runStatus{{State: reconcile.RunsInvalid}},
+			finding: decision.Note,
+			want:    "invalid  [Found]",
 		},
 	} {
 		pvc := &caches.PVC{Meta: caches.Meta{Key: "shop/data", Namespace: "shop", Name: "data"}}
 		report := NewReport([]Volume{{PVC: pvc}}, []string{rotation}, now())
-		for _, s := range test.standings {
+		for _, s := range test.runs {
 			s.Namespace, s.PVC = pvc.Namespace, pvc.Name
-			d := &reconcile.Decision{Standing: s}
+			d := &reconcile.Decision{Runs: s}
 			if test.finding != "" {
 				d.Findings = []decision.Finding{{Type: test.finding, Reason: "Found"}}
 			}

@@ -4,6 +4,8 @@ package v1alpha1
 type Block struct {
 	// Operation is its name in annotations and metrics, and Field its name in the spec and the status.
 	Operation, Field string
+	// Controller is the one that acts on its schedule.
+	Controller string
 	// Spec is nil if the policy says nothing of the operation.
 	Spec *Operation
 	// Counts points to the field in the status.
@@ -12,8 +14,13 @@ type Block struct {
 
 // Blocks returns a Block for each operation.
 func (p *VolumePolicy) Blocks() []Block {
+	var snapshot *Operation
+	if p.Spec.Snapshot != nil {
+		snapshot = &p.Spec.Snapshot.Operation
+	}
 	return []Block{
-		{"reclaimspace", "reclaimSpace", p.Spec.ReclaimSpace, &p.Status.ReclaimSpace},
-		{"keyrotation", "keyRotation", p.Spec.KeyRotation, &p.Status.KeyRotation},
+		{"reclaimspace", "reclaimSpace", "schedule", p.Spec.ReclaimSpace, &p.Status.ReclaimSpace},
+		{"keyrotation", "keyRotation", "schedule", p.Spec.KeyRotation, &p.Status.KeyRotation},
+		{"snapshot", "snapshot", "snapshot", snapshot, &p.Status.Snapshot},
 	}
 }

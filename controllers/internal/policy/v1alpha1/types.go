@@ -18,6 +18,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name=ReclaimSpace,type=string,JSONPath=.status.reclaimSpace.summary
 // +kubebuilder:printcolumn:name=KeyRotation,type=string,JSONPath=.status.keyRotation.summary
+// +kubebuilder:printcolumn:name=Snapshot,type=string,JSONPath=.status.snapshot.summary
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=.metadata.creationTimestamp
 // +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
 type VolumePolicy struct {
@@ -55,6 +56,9 @@ type Spec struct {
 	ReclaimSpace *Operation `json:"reclaimSpace,omitempty"`
 	// +optional
 	KeyRotation *Operation `json:"keyRotation,omitempty"`
+	// It has an effect only if the snapshot controller is enabled.
+	// +optional
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
 }
 
 // Match selects PVCs.
@@ -122,13 +126,46 @@ type Operation struct {
 	// Scheduled runs and their retries start only inside this window.
 	// +optional
 	Window *Window `json:"window,omitempty"`
-	// The timeout of a Job that sets none itself. At most 24h.
+	// The timeout of a Job that sets none itself, or how long a snapshot may take to become ready. At most 24h.
 	// +optional
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9]+([.][0-9]+)?[hms])+$') || duration(self) <= duration('24h')",message="must be at most 24h"
 	Timeout Duration `json:"timeout,omitempty"`
 	// A volume is overdue when its last success, or with none its PV, is older than this.
 	// +optional
 	MaxAge Duration `json:"maxAge,omitempty"`
+}
+
+// Snapshot is what a policy says of snapshots.
+type Snapshot struct {
+	Operation `json:",inline"`
+	// Which ready snapshots of each PVC are kept. The others are deleted.
+	// +optional
+	Keep *Keep `json:"keep,omitempty"`
+	// The default is the driver's default VolumeSnapshotClass.
+	// +optional
+	// +kubebuilder:validation:MaxLength=253
+	VolumeSnapshotClassName string `json:"volumeSnapshotClassName,omitempty"`
+}
+
+// Keep retains the newest snapshots, and the newest of each of the last hours, days, weeks and months that have one.
+//
+// +kubebuilder:validation:XValidation:rule="[(has(self.last) ? self.last : 0) + (has(self.hourly) ? self.hourly : 0) + (has(self.daily) ? self.daily : 0) + (has(self.weekly) ? self.weekly : 0) + (has(self.monthly) ? self.monthly : 0)].all(total, total >= 1 && total <= 500)",message="must keep at least 1 snapshot, and at most 500 in all"
+type Keep struct {
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	Last int32 `json:"last,omitempty"`
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	Hourly int32 `json:"hourly,omitempty"`
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	Daily int32 `json:"daily,omitempty"`
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	Weekly int32 `json:"weekly,omitempty"`
+	// +optional
+	// +kubebuilder:validation:Minimum=0
+	Monthly int32 `json:"monthly,omitempty"`
 }
 
 // Window is a maintenance window.
@@ -158,6 +195,8 @@ type Status struct {
 	ReclaimSpace *Counts `json:"reclaimSpace"`
 	// +optional
 	KeyRotation *Counts `json:"keyRotation"`
+	// +optional
+	Snapshot *Counts `json:"snapshot"`
 }
 
 // Counts are those of one operation.

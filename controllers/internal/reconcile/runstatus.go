@@ -39,9 +39,9 @@ func (s RunState) String() string {
 	}[cmp.Or(s, RunsUnknown)]
 }
 
-// Standing is what one decision knows of how a volume stands under the controller's operation, for `status`. It says
-// what is, and never what the decision's changes would bring about. A field is zero if the decision says nothing of it.
-type Standing struct {
+// RunStatus is what one decision knows of a volume's runs of the controller's operation, for `status`. It says what is,
+// and never what the decision's changes would bring about. A field is zero if the decision says nothing of it.
+type RunStatus struct {
 	// Namespace and PVC name the volume. Without them, the decision is about none.
 	Namespace, PVC string
 	State          RunState

@@ -8,34 +8,34 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 )
 
-// standingOf returns what a CronJob's spec says of its volume.
-func (r rules) standingOf(cronJob *operation.CronJob) reconcile.Standing {
-	standing := reconcile.Standing{
+// runStatusOf returns what a CronJob's spec says of its volume.
+func (r rules) runStatusOf(cronJob *operation.CronJob) reconcile.RunStatus {
+	runs := reconcile.RunStatus{
 		Namespace: cronJob.Namespace,
 		PVC:       cronJob.Spec.JobTemplate.Spec.Target.PersistentVolumeClaim,
 		State:     reconcile.RunsScheduled,
 		Schedule:  cronJob.Spec.Schedule,
 	}
 	if cronJob.IsOwnedByAPVC() && !r.op.IsExcluded(cronJob) {
-		standing.Source = cronJob.Annotations.Get(operation.ScheduleSource)
+		runs.Source = cronJob.Annotations.Get(operation.ScheduleSource)
 	}
-	if standing.Source == "" {
-		standing.Source = r.op.CronJob.Kind + "/" + cronJob.Name
+	if runs.Source == "" {
+		runs.Source = r.op.CronJob.Kind + "/" + cronJob.Name
 	}
-	return standing
+	return runs
 }
 
-// observeJobs adds to the standing, which has the last success already, what the Jobs say.
+// observeJobs adds to d.Runs, which has the last success already, what the Jobs say.
 func (r rules) observeJobs(d *reconcile.Decision, jobs jobGroups) {
 	for _, job := range jobs.active {
-		d.Standing.State = max(d.Standing.State, job.RunState())
+		d.Runs.State = max(d.Runs.State, job.RunState())
 	}
 	if len(jobs.failed) == 0 {
 		return
 	}
 	last := slices.MaxFunc(jobs.failed, func(a, b *operation.Job) int { return cmp.Compare(a.Completed, b.Completed) })
 	// Only a snapshot has the whole of a finished Job, and only `status` asks.
-	if last.Whole != nil && !max(last.Completed, last.Created).Time().Before(d.Standing.LastSuccess) {
-		d.Standing.Failure = new(r.op.FailureOf(last.Name, last.Whole.Status.Message))
+	if last.Whole != nil && !max(last.Completed, last.Created).Time().Before(d.Runs.LastSuccess) {
+		d.Runs.Failure = new(r.op.FailureOf(last.Name, last.Whole.Status.Message))
 	}
 }
