@@ -16,7 +16,8 @@ type Configuration struct {
 	APIVersion string `yaml:"apiVersion"`
 	// Kind must be VolumeControllerManagerConfiguration.
 	Kind string `yaml:"kind"`
-	// Controllers lists the controllers to run: `*` enables all, `NAME` enables one, and `-NAME` disables one.
+	// Controllers lists the controllers to run: `*` enables all that are on by default, `NAME` enables one, and
+	// `-NAME` disables one.
 	Controllers []string `yaml:"controllers"`
 	// ManagerNamespace is the namespace of the manager's Lease, settings ConfigMap and webhook Secret. It defaults to
 	// $POD_NAMESPACE, then to kube-system.
@@ -29,11 +30,12 @@ type Configuration struct {
 	PVLabel   PVLabel    `yaml:"pvLabel"`
 	Webhook   Webhook    `yaml:"webhook"`
 	Schedule  Schedule   `yaml:"schedule"`
-	// LabelsExclusionPattern matches the label keys that CronJobs and Jobs do not inherit. An empty pattern excludes
-	// nothing.
-	LabelsExclusionPattern string `yaml:"labelsExclusionPattern"`
-	Job                    Job    `yaml:"job"`
-	GC                     GC     `yaml:"gc"`
+	// LabelsExclusionPattern matches the label keys that CronJobs, Jobs and VolumeSnapshots do not inherit. An empty
+	// pattern excludes nothing.
+	LabelsExclusionPattern string   `yaml:"labelsExclusionPattern"`
+	Job                    Job      `yaml:"job"`
+	Snapshot               Snapshot `yaml:"snapshot"`
+	GC                     GC       `yaml:"gc"`
 }
 
 // Provider configures one provider process.
@@ -124,6 +126,13 @@ type Job struct {
 	MaxPerNode int `yaml:"maxPerNode"`
 }
 
+// Snapshot configures the snapshot controller.
+type Snapshot struct {
+	// MaxPendingPerDriver limits each CSI driver's scheduled VolumeSnapshots that are less than 10 minutes old and not
+	// ready yet. 0 means the default.
+	MaxPendingPerDriver int `yaml:"maxPendingPerDriver"`
+}
+
 // GC configures the garbage collector.
 type GC struct {
 	// Namespaces lists the namespaces to collect in, or `*` for the whole cluster. It defaults to managerNamespace.
@@ -145,6 +154,7 @@ func Default() *Configuration {
 		Schedule:               Schedule{MinInterval: time.Minute},
 		LabelsExclusionPattern: `^app.kubernetes.io/(?!part-of).*`,
 		Job:                    Job{MaxPerProvider: 32, MaxPerNode: 2},
+		Snapshot:               Snapshot{MaxPendingPerDriver: 20},
 		GC:                     GC{DeletesPerSecond: 50},
 	}
 }

@@ -44,6 +44,8 @@ func (c *Configuration) Validate() error {
 	c.Webhook.validate(&p)
 	c.Schedule.validate(&p)
 	c.Job.validate(&p)
+	p.require(c.Snapshot.MaxPendingPerDriver >= 0,
+		"snapshot.maxPendingPerDriver: %d must not be negative", c.Snapshot.MaxPendingPerDriver)
 	c.GC.validate(&p)
 	return errors.Join(p...)
 }

@@ -14,7 +14,7 @@ const module = "github.com/volumecontrollermanager/volume-controller-manager/"
 
 func TestPackagesImportOnlyWhatTheDesignAllows(t *testing.T) {
 	const awsSDK, googleSDK = `^github\.com/aws/`, `^(cloud\.google\.com/|google\.golang\.org/api)`
-	const operationNeutral = `^/controllers/internal/(caches|reconcile|policy.*|precedence|timing|lastrun)$`
+	const operationNeutral = `^/controllers/internal/(caches|reconcile|policy.*|precedence|sources|timing|lastrun)$`
 	// Packages of this module are written with a leading slash.
 	rules := []struct{ packages, except, mustNotLink, but string }{
 		{`^/`, `^/(providers/aws|cmd/volume-provider-aws)`, awsSDK, ""},
@@ -61,20 +61,24 @@ func TestTheControlPlaneSharesTheProductsVersions(t *testing.T) {
 	required := func(dir string) map[string]string {
 		versions := map[string]string{}
 		goMod := h.Run(t, nil, "go", "mod", "edit", "-C", dir, "-print").OK(t)
-		for _, match := range regexp.MustCompile(`(?m)^\t(\S+) (v\S+)`).FindAllStringSubmatch(goMod, -1) {
+		// A replacement comes after the requirement, and so overrides it.
+		for _, match := range regexp.MustCompile(`(?m)(?:^\t|=> )(\S+) (v\S+)`).FindAllStringSubmatch(goMod, -1) {
 			versions[match[1]] = match[2]
 		}
 		return versions
 	}
-	product, shared := required(h.Path(t)), 0
-	for name, version := range required(h.Path(t, "test", "controlplane")) {
-		if own, ok := product[name]; ok && version != "v0.0.0" {
-			if shared++; own != version {
-				t.Errorf("%s is %s in the product, and %s in test/controlplane", name, own, version)
+	product := required(h.Path(t))
+	for _, dir := range []string{"controlplane", "snapshotter"} {
+		shared := 0
+		for name, version := range required(h.Path(t, "test", dir)) {
+			if own, ok := product[name]; ok && version != "v0.0.0" {
+				if shared++; own != version {
+					t.Errorf("%s is %s in the product, and %s in test/%s", name, own, version, dir)
+				}
 			}
 		}
-	}
-	if shared == 0 {
-		t.Error("found no module in common")
+		if shared == 0 {
+			t.Errorf("found no module in common with test/%s", dir)
+		}
 	}
 }

@@ -36,8 +36,8 @@ func flagsOver(c *config.Configuration) *Flags {
 	fs := f.Sets.FlagSet("manager")
 	fs.StringVar(&f.file, "config", "", "The configuration file. A flag that is set wins over it.")
 	fs.StringSliceVar(&c.Controllers, "controllers", c.Controllers,
-		"The controllers to run: '*' for all, 'NAME' for one, '-NAME' to leave one out. They are "+
-			strings.Join(Names(), ", ")+".")
+		"The controllers to run: '*' for all that are on by default, 'NAME' for one, '-NAME' to leave one out. "+
+			"They are "+strings.Join(Names(), ", ")+". Off by default: "+strings.Join(OffByDefault(), ", ")+".")
 	fs.StringSliceVar(&f.providers, "providers", nil,
 		"The providers to start, such as aws,gce. Provider NAME is the binary volume-provider-NAME.")
 	fs.StringVar(&c.PluginDir, "plugin-dir", c.PluginDir,
@@ -71,8 +71,8 @@ func flagsOver(c *config.Configuration) *Flags {
 	fs.DurationVar(&c.Schedule.MinInterval, "min-schedule-interval", c.Schedule.MinInterval,
 		"A schedule that fires more often is invalid.")
 	fs.StringVar(&c.LabelsExclusionPattern, "labels-exclusion-pattern", c.LabelsExclusionPattern,
-		"A label whose whole key matches this is not passed from a PVC to its CronJobs and Jobs. Empty excludes "+
-			"nothing. Also $LABELS_EXCLUSION_PATTERN, then $STRIMZI_LABELS_EXCLUSION_PATTERN.")
+		"A label whose whole key matches this is not passed from a PVC to its CronJobs, Jobs and VolumeSnapshots. "+
+			"Empty excludes nothing. Also $LABELS_EXCLUSION_PATTERN, then $STRIMZI_LABELS_EXCLUSION_PATTERN.")
 
 	fs = f.Sets.FlagSet("gc")
 	fs.StringSliceVar(&c.GC.Namespaces, "gc-namespaces", c.GC.Namespaces,

@@ -13,6 +13,7 @@ import (
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/snapshot"
 )
 
 const (
@@ -97,6 +98,10 @@ func (in *inspection) dropUnsynced(failures []error) {
 		switch err := failures[i]; {
 		case err == nil:
 			ready = append(ready, c)
+		case apierrors.IsNotFound(err) && c.name.Controller == snapshot.Name:
+			in.notes = append(in.notes, "No snapshot is taken, as the VolumeSnapshot CRDs are not installed.")
+		case apierrors.IsNotFound(err) && c.name.Operation == snapshot.Name:
+			// This only warns of snapshot annotations. The next case names the CRDs that it waits for.
 		case apierrors.IsNotFound(err):
 			withoutCRD = append(withoutCRD, c.name.Controller)
 		case !in.partial || !apierrors.IsForbidden(err):

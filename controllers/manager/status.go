@@ -16,6 +16,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvlabel"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/snapshot"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/status"
 )
 
@@ -39,7 +40,7 @@ func operationNames() (names []string) {
 	for _, op := range operation.All() {
 		names = append(names, op.Name)
 	}
-	return names
+	return append(names, snapshot.Name)
 }
 
 // Status returns the state of each volume, as the enabled controllers see it. It reads the cluster afresh.

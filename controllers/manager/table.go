@@ -21,6 +21,8 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/schedule"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/snapshot"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/sources"
 )
 
 // builder has what the controllers of one term as leader, or of one plan, are built from.
@@ -52,6 +54,18 @@ func (b builder) cronJobController(op operation.Operation) *cronjob.Controller {
 	return cronjob.New(b.env, op, b.settings, b.policies, b.deletionCheck(op), b.jobsRunElsewhere())
 }
 
+func (b builder) volumeCheckers() (checkers []policystatus.VolumeChecker) {
+	if enabled(b.env.Config, schedule.Name) {
+		for _, op := range operation.All() {
+			checkers = append(checkers, b.cronJobController(op).VolumeChecker())
+		}
+	}
+	if enabled(b.env.Config, snapshot.Name) {
+		checkers = append(checkers, snapshot.New(b.env, b.settings, b.policies).VolumeChecker())
+	}
+	return checkers
+}
+
 type entry struct {
 	name string
 	// offByDefault leaves a controller out of --controllers=*.
@@ -60,7 +74,9 @@ type entry struct {
 	runsIf func(*config.Configuration) bool
 	// perOperation builds a controller for each operation, so that a missing CRD stalls only its own.
 	perOperation bool
-	build        func(builder, operation.Operation) (reconcile.Controller, error)
+	// operation is that of a controller that has only one.
+	operation string
+	build     func(builder, operation.Operation) (reconcile.Controller, error)
 }
 
 // table has every controller, in the order that `plan` and `explain` print them.
@@ -72,13 +88,9 @@ func table() []entry {
 		},
 	}, {
 		name:   policystatus.Name,
-		runsIf: func(c *config.Configuration) bool { return enabled(c, schedule.Name) },
+		runsIf: func(c *config.Configuration) bool { return enabled(c, schedule.Name) || enabled(c, snapshot.Name) },
 		build: func(b builder, _ operation.Operation) (reconcile.Controller, error) {
-			var checkers []policystatus.VolumeChecker
-			for _, op := range operation.All() {
-				checkers = append(checkers, b.cronJobController(op).VolumeChecker())
-			}
-			return policystatus.New(b.env, b.policies, checkers, b.jobsRunElsewhere()), nil
+			return policystatus.New(b.env, b.policies, b.volumeCheckers(), b.jobsRunElsewhere()), nil
 		},
 	}, {
 		name:         schedule.Name,
@@ -104,6 +116,25 @@ func table() []entry {
 		perOperation: true,
 		build: func(b builder, op operation.Operation) (reconcile.Controller, error) {
 			return job.NewRecorder(b.env, op, b.policies), nil
+		},
+	}, {
+		name:         snapshot.Name,
+		offByDefault: true,
+		operation:    snapshot.Name,
+		build: func(b builder, _ operation.Operation) (reconcile.Controller, error) {
+			return snapshot.New(b.env, b.settings, b.policies), nil
+		},
+	}, {
+		// While the snapshot controller is off, the schedule controller warns of the annotations that ask for it.
+		name: schedule.Name,
+		runsIf: func(c *config.Configuration) bool {
+			return enabled(c, schedule.Name) && !enabled(c, snapshot.Name)
+		},
+		operation: snapshot.Name,
+		build: func(b builder, _ operation.Operation) (reconcile.Controller, error) {
+			// Once it has CronJobs, the schedule controller fills the same caches, so this one costs nothing.
+			cronJobs := operation.All()[0].CronJobs(b.env.Caches)
+			return sources.NewDisabled(b.env.Caches, snapshot.Name, snapshot.ScheduleKey, cronJobs), nil
 		},
 	}, {
 		name: collector.Name,
@@ -199,7 +230,7 @@ func (m *Manager) buildControllers(ctx context.Context, planning *scope) (*recon
 		if !e.runs(env.Config) {
 			continue
 		}
-		operations := []operation.Operation{{}}
+		operations := []operation.Operation{{Name: e.operation}}
 		if e.perOperation {
 			operations = operation.All()
 		}
