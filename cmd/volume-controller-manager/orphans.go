@@ -20,10 +20,11 @@ import (
 func newOrphansCommand(o *options) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "orphans",
-		Short: "List the disks and PersistentVolumes that cost money and belong to nothing",
+		Short: "List the disks, PVs and snapshots that cost money and belong to nothing",
 		Long: `List the unattached cloud disks that Kubernetes created and that no volume refers
-to, and the PersistentVolumes that are Released or Failed. It only reports, and
-needs only read permissions. It exits 0, or 1 if something could not be checked.`,
+to, the PersistentVolumes that are Released or Failed, and this manager's
+VolumeSnapshots whose PVC is gone. It only reports, and needs only read
+permissions. It exits 0, or 1 if something could not be checked.`,
 		Args: cobra.NoArgs,
 	}
 	flags := command.Flags()

@@ -82,6 +82,12 @@ func orphanSections(now time.Time) []orphanSection {
 				pv, optional(provider), optional(id), optional(zone), size, wide(age), released, pvc, optional(cluster),
 			},
 		},
+		{
+			kind:    orphans.Snapshot,
+			heading: "VolumeSnapshots whose PVC is gone",
+			noun:    "snapshot",
+			columns: []orphanColumn{column("NAME", id.cell), size, age, pvc, optional(cluster)},
+		},
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
@@ -105,7 +106,8 @@ func printExplanation(out io.Writer, plan *decision.Plan) error {
 		if i > 0 {
 			p.Blank()
 		}
-		p.Line(output.Bold, d.Object.String(), " ("+strings.TrimSpace(d.Controller+" "+d.Operation)+")")
+		controller := strings.Join(slices.Compact([]string{d.Controller, d.Operation}), " ")
+		p.Line(output.Bold, d.Object.String(), " ("+strings.TrimSpace(controller)+")")
 		lines, width := explanationOf(d), 0
 		for _, line := range lines {
 			width = max(width, min(len(line.name), maxFactName))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/snapshot"
 	"github.com/volumecontrollermanager/volume-controller-manager/internal/orphans"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
@@ -27,6 +28,7 @@ func (m *Manager) Orphans(ctx context.Context, query orphans.Query) (*orphans.Re
 		}
 		providers = append(providers, provider.Name)
 	}
+	query.SnapshotLabel = snapshot.PVCUIDLabel
 	report, err := orphans.Find(ctx, m.host, providers, query)
 	if err != nil {
 		return nil, err

@@ -22,20 +22,22 @@ import (
 // jobRegistration triggers an operation with a ReclaimSpaceJob or an EncryptionKeyRotationJob.
 func jobRegistration(op operation.Operation) registration {
 	return registration{
-		title: op.Title,
-		kind:  op.Job,
-		spec: func(pvc *v1.PersistentVolumeClaim) map[string]any {
-			return map[string]any{"target": map[string]any{"persistentVolumeClaim": pvc.Name}}
-		},
-		checkObstacles: checkJobObstacles,
-		progress:       jobProgress,
-		installHint:    "install the manager's chart, or apply deploy/crds",
-		createHint:     "the chart's value rbac.aggregateJobsToEdit=true adds it to the roles edit and admin",
-		readHint:       "the chart's value rbac.aggregateToView=true adds it to the roles view, edit and admin",
+		title:       op.Title,
+		kind:        op.Job,
+		prepare:     prepareJob,
+		progress:    jobProgress,
+		installHint: "install the manager's chart, or apply deploy/crds",
+		createHint:  "the chart's value rbac.aggregateJobsToEdit=true adds it to the roles edit and admin",
+		readHint:    "the chart's value rbac.aggregateToView=true adds it to the roles view, edit and admin",
 		notStartedHint: "Either no manager is running with the job controller, or the Job is waiting for a provider " +
 			"to start or for other Jobs to finish.",
 		resultEvent: "JobFailed",
 	}
+}
+
+func prepareJob(ctx context.Context, r *run, pvc *v1.PersistentVolumeClaim, obj *unstructured.Unstructured) error {
+	checkJobObstacles(ctx, r, pvc)
+	return unstructured.SetNestedField(obj.Object, pvc.Name, "spec", "target", "persistentVolumeClaim")
 }
 
 func checkJobObstacles(ctx context.Context, r *run, pvc *v1.PersistentVolumeClaim) {
@@ -46,7 +48,10 @@ func checkJobObstacles(ctx context.Context, r *run, pvc *v1.PersistentVolumeClai
 	if !app.IsControllerEnabled(job.Name, nil, r.config.Controllers) {
 		r.warn("--controllers leaves out %s, so a manager with this configuration does not run the Job.", job.Name)
 	}
-	r.checkPolicies(ctx, pvc)
+	if suspendedBy := r.checkPolicies(ctx, pvc); suspendedBy != nil {
+		r.warn("%s suspends %s for this PVC. The run waits until an admin clears suspend there.",
+			suspendedBy, r.op.title)
+	}
 	for _, op := range operation.All() {
 		checkUnfinishedJobs(ctx, r, op)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/snapshot"
 )
 
 // registration is all that differs between the operations.
@@ -18,10 +19,8 @@ type registration struct {
 	title string
 	// kind is that of the object that asks for one run.
 	kind reconcile.Kind
-	// spec returns that object's spec.
-	spec func(*v1.PersistentVolumeClaim) map[string]any
-	// checkObstacles warns of what would hold the run back, and says what it could not check.
-	checkObstacles func(context.Context, *run, *v1.PersistentVolumeClaim)
+	// prepare completes that object. It warns of what would hold the run back, and says what it could not check.
+	prepare func(context.Context, *run, *v1.PersistentVolumeClaim, *unstructured.Unstructured) error
 	// progress reads the object's status.
 	progress func(*unstructured.Unstructured) progress
 
@@ -53,7 +52,7 @@ func (p progress) isFinal() bool { return p.phase == succeeded || p.phase == fai
 
 // registrations returns the operations that can be triggered, by name.
 func registrations() map[string]registration {
-	all := map[string]registration{}
+	all := map[string]registration{snapshot.Name: snapshotRegistration()}
 	for _, op := range operation.All() {
 		all[op.Name] = jobRegistration(op)
 	}

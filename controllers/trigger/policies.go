@@ -20,18 +20,19 @@ import (
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
-// checkPolicies warns of a suspension, which holds the run back, and of a closed window, which does not.
-func (r *run) checkPolicies(ctx context.Context, pvc *v1.PersistentVolumeClaim) {
+// checkPolicies returns the policy that suspends the operation, if it finds one. It also points out a closed window,
+// which holds nothing back.
+func (r *run) checkPolicies(ctx context.Context, pvc *v1.PersistentVolumeClaim) (suspendedBy *policy.Policy) {
 	effect, err := r.policyEffect(ctx, pvc)
 	switch now := time.Now(); {
 	case err != nil:
 		r.note("Not checked: whether a VolumePolicy suspends %s, as %v.", r.op.title, err)
 	case effect.SuspendedBy != nil:
-		r.warn("%s suspends %s for this PVC. The run waits until an admin clears suspend there.",
-			effect.SuspendedBy, r.op.title)
+		return effect.SuspendedBy
 	case !effect.Window.NextOpen(now).Equal(now):
 		r.note("A triggered run does not wait for the PVC's window (%s).", effect.Window.Describe(now))
 	}
+	return nil
 }
 
 // policyEffect reads the PV and the Namespace only if a policy selects by them, as the user may not be allowed to.

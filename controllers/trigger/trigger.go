@@ -62,6 +62,7 @@ type run struct {
 	Request
 	op             registration
 	config         *config.Configuration
+	cluster        *rest.Config
 	kube           kubernetes.Interface
 	dynamic        dynamic.Interface
 	stdout, stderr *output.Printer
@@ -77,7 +78,14 @@ func Run(
 	if err := request.Validate(); err != nil {
 		return err
 	}
-	r := &run{Request: request, op: registrations()[request.Operation], config: c, stdout: stdout, stderr: stderr}
+	r := &run{
+		Request: request,
+		op:      registrations()[request.Operation],
+		config:  c,
+		cluster: cluster,
+		stdout:  stdout,
+		stderr:  stderr,
+	}
 	var err error
 	if r.kube, err = kubernetes.NewForConfig(cluster); err != nil {
 		return fmt.Errorf("making a client for the API server: %w", err)
@@ -114,7 +122,9 @@ func (r *run) start(ctx context.Context) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.op.checkObstacles(ctx, r, pvc)
+	if err := r.op.prepare(ctx, r, pvc, obj); err != nil {
+		return nil, err
+	}
 
 	options, outcome := metav1.CreateOptions{FieldManager: reconcile.FieldManager}, "created"
 	if r.DryRun {
@@ -163,7 +173,7 @@ func (r *run) newObject(pvc *v1.PersistentVolumeClaim) (*unstructured.Unstructur
 		return nil, err
 	}
 	labels, _ := filter.Apply(pvc.Labels)
-	obj := &unstructured.Unstructured{Object: map[string]any{"spec": r.op.spec(pvc)}}
+	obj := &unstructured.Unstructured{}
 	obj.SetGroupVersionKind(r.op.kind.GroupVersionKind)
 	obj.SetGenerateName(generateName(pvc.Name, r.Operation))
 	obj.SetLabels(labels)

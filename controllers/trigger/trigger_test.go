@@ -57,3 +57,21 @@ func TestJobProgress(t *testing.T) {
 		}
 	}
 }
+
+func TestSnapshotProgress(t *testing.T) {
+	for status, want := range map[string]phase{
+		``:                                       notStarted,
+		`"readyToUse": false`:                    started,
+		`"creationTime": "2026-01-01T00:00:00Z"`: started,
+		`"error": {"message": "out of space"}`:   started,
+		`"readyToUse": true`:                     succeeded,
+	} {
+		obj := &unstructured.Unstructured{}
+		if err := utiljson.Unmarshal([]byte(`{"status": {`+status+`}}`), &obj.Object); err != nil {
+			t.Fatal(err)
+		}
+		if got := snapshotProgress(obj); got.phase != want {
+			t.Errorf("the status {%s} gives %+v, want the phase %v", status, got, want)
+		}
+	}
+}

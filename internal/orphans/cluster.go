@@ -24,6 +24,8 @@ type Cluster struct {
 	name string
 	// list returns one page of a resource of the core API group, from all namespaces.
 	list func(ctx context.Context, resource string, options metav1.ListOptions) (runtime.Object, error)
+	// listSnapshots does the same for VolumeSnapshots. It returns a NotFound error if their CRD is not installed.
+	listSnapshots pager.ListPageFunc
 }
 
 // NewCluster returns a Cluster that the report calls by a name. It makes no request.
@@ -39,7 +41,11 @@ func NewCluster(name string, config *rest.Config) (Cluster, error) {
 		request := client.RESTClient().Get().Resource(resource).VersionedParams(&options, metav1.ParameterCodec)
 		return request.Do(ctx).Get()
 	}
-	return Cluster{name: name, list: list}, nil
+	listSnapshots, err := newSnapshotLister(client.RESTClient(), config)
+	if err != nil {
+		return Cluster{}, fmt.Errorf("making a client for cluster %s: %w", name, err)
+	}
+	return Cluster{name: name, list: list, listSnapshots: listSnapshots}, nil
 }
 
 // each visits every object of a resource. It names no resourceVersion, so the API server cannot answer with stale data.
@@ -54,7 +60,7 @@ func (c Cluster) each(ctx context.Context, resource string, query Query, visit f
 		return visit(obj)
 	})
 	if err != nil {
-		return fmt.Errorf("cluster %s could not be read, so no disk is reported: listing %s: %w", c.name, resource, err)
+		return fmt.Errorf("listing %s: %w", resource, err)
 	}
 	return nil
 }
@@ -80,7 +86,8 @@ func (v *view) readClusters(ctx context.Context, host Host, query Query) {
 			})
 		}
 		if err != nil {
-			v.unreadable = append(v.unreadable, err)
+			v.unreadable = append(v.unreadable,
+				fmt.Errorf("cluster %s could not be read, so no disk is reported: %w", c.name, err))
 			continue
 		}
 		v.clusters = append(v.clusters, c.name)

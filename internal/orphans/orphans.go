@@ -22,6 +22,8 @@ const (
 	Disk Kind = "disk"
 	// Released is a PersistentVolume in the phase Released or Failed.
 	Released Kind = "released"
+	// Snapshot is one of our VolumeSnapshots whose PersistentVolumeClaim is gone.
+	Snapshot Kind = "snapshot"
 )
 
 // Orphan is one row of a report. Its JSON keys are public API.
@@ -32,7 +34,7 @@ type Orphan struct {
 	Zone      string      `json:"zone"`
 	SizeBytes int64       `json:"sizeBytes"`
 	Created   metav1.Time `json:"created"`
-	// For a disk, these four names come from its tags. For a PV, Cluster is the kubeconfig context.
+	// For a disk, these four names come from its tags. For the other kinds, Cluster is the kubeconfig context.
 	PV        string `json:"pv"`
 	Namespace string `json:"namespace"`
 	PVC       string `json:"pvc"`
@@ -67,6 +69,8 @@ type Query struct {
 	Clusters []Cluster
 	MinAge   time.Duration
 	Now      time.Time
+	// SnapshotLabel marks our VolumeSnapshots, and holds the UID of their PVC. Without it none is looked for.
+	SnapshotLabel string
 	// Progress counts n more things of a step. total is 0 if it is not known. It is called concurrently.
 	Progress func(step string, n, total int)
 }
@@ -80,6 +84,7 @@ type view struct {
 	// clusters names those that were read, and unreadable says why the others were not.
 	clusters   []string
 	unreadable []error
+	snapshots  []clusterSnapshots
 }
 
 // Find searches the named providers and the clusters. It fails only if ctx ends.
@@ -100,6 +105,7 @@ func Find(ctx context.Context, host Host, providers []string, query Query) (*Rep
 	running.Wait()
 	v.readClusters(ctx, host, query)
 	v.identifyVolumes(ctx, query)
+	v.readSnapshots(ctx, query)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -112,6 +118,7 @@ func decide(v *view, query Query) *Report {
 	r.describeCoverage(v)
 	r.addDisks(v, query)
 	r.addReleased(v, query)
+	r.addSnapshots(v)
 	slices.SortFunc(r.Orphans, func(a, b Orphan) int {
 		return cmp.Or(
 			cmp.Compare(a.Kind, b.Kind),
@@ -119,6 +126,7 @@ func decide(v *view, query Query) *Report {
 			cmp.Compare(a.ID, b.ID),
 			cmp.Compare(a.Cluster, b.Cluster),
 			cmp.Compare(a.PV, b.PV),
+			cmp.Compare(a.Namespace, b.Namespace),
 		)
 	})
 	return r
