@@ -43,6 +43,8 @@ controllers:
   cronjob: true
   job: true
   gc: true
+  # It needs the CRDs and the snapshot controller of kubernetes-csi/external-snapshotter.
+  snapshot: false
 
 # Each enabled provider gets an init container that runs `install /plugins`. Add a vendor's provider like this:
 #   acme:
@@ -113,6 +115,8 @@ rbac:
   aggregateToView: true
   # Lets edit and admin create ReclaimSpaceJobs and EncryptionKeyRotationJobs.
   aggregateJobsToEdit: false
+  # Lets edit and admin read and create VolumeSnapshots.
+  aggregateSnapshotsToEdit: false
 
 serviceAccount:
   create: true

@@ -186,6 +186,19 @@ tests:
         action: Run `kubectl get events -A --field-selector reason=JobFailed` to see the providers' errors.
 - interval: 1m
   input_series:
+  - {series: 'volume_manager_objects{controller="snapshot", state="failed"}', values: 2x20}
+  - {series: 'volume_manager_objects{controller="snapshot", state="scheduled"}', values: 9x20}
+  alert_rule_test:
+  - {alertname: VolumeSnapshotsFailing, eval_time: 10m}
+  - alertname: VolumeSnapshotsFailing
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning, state: failed}
+      exp_annotations:
+        summary: 2 PVCs have a snapshot schedule in the state failed, so snapshots are not being taken, or not pruned.
+        action: Run `volume-controller-manager status --problems --from-cluster=volume-manager` to list them, and to see how to fix each one.
+- interval: 1m
+  input_series:
   - {series: 'volume_manager_missing_right{verb="list", resource="nodes"}', values: 0x5 1x20}
   alert_rule_test:
   - {alertname: VolumeManagerMissingRight, eval_time: 8m}

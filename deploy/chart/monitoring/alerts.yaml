@@ -90,6 +90,13 @@ groups:
     annotations:
       summary: Jobs for {{ $labels.operation }} have failed in the last hour.
       action: Run `kubectl get events -A --field-selector reason=JobFailed` to see the providers' errors.
+  - alert: VolumeSnapshotsFailing
+    expr: sum by (state) (volume_manager_objects{controller="snapshot", state=~"invalid|unserved|failed"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} PVCs have a snapshot schedule in the state {{ $labels.state }}, so snapshots are not being taken, or not pruned."
+      action: Run `volume-controller-manager status --problems --from-cluster=volume-manager` to list them, and to see how to fix each one.
   - alert: VolumeManagerMissingRight
     expr: max by (verb, group, resource) (volume_manager_missing_right) > 0
     for: 5m

@@ -45,6 +45,15 @@
 - {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacejobs/status, encryptionkeyrotationjobs/status], verbs: [patch]}
 {{- end }}
 
+{{- define "vcm.rules.snapshot" }}
+{{- include "vcm.rules.policies" . }}
+- {apiGroups: [volume-manager.io], resources: [volumepolicies/status], verbs: [patch]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch, create, delete]}
+{{- end }}
+
 {{- $own := .Release.Namespace }}
 {{- $controllers := include "vcm.controllers" . | splitList "," }}
 {{- if dig "create" true .Values.serviceAccount -}}
@@ -63,13 +72,13 @@ metadata:
 {{- include "vcm.grant" (list . "" "" (include "vcm.rules.core" .)) }}
 {{- include "vcm.grant" (list . "-lease" $own (include "vcm.rules.lease" .)) }}
 
-{{- range $name := list "pv-label" "schedule" "cronjob" "job" }}
+{{- range $name := list "pv-label" "schedule" "cronjob" "job" "snapshot" }}
 {{- if has $name $controllers }}
 {{- include "vcm.grant" (list $ (printf "-%s" $name) "" (include (printf "vcm.rules.%s" $name) $)) }}
 {{- end }}
 {{- end }}
 
-{{- if or .Values.controllers.schedule .Values.controllers.cronjob (has "job" $controllers) }}
+{{- if or .Values.controllers.schedule .Values.controllers.cronjob .Values.controllers.snapshot (has "job" $controllers) }}
 {{- $settings := include "vcm.settings" . | default (printf "%s/csi-addons-config" $own) | splitList "/" }}
 {{- include "vcm.grant" (list . "-settings" (first $settings) (printf "- {apiGroups: [\"\"], resources: [configmaps], resourceNames: [%q], verbs: [list, watch]}" (last $settings))) }}
 {{- end }}

@@ -23,3 +23,13 @@ metadata:
 rules:
 - {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacejobs, encryptionkeyrotationjobs], verbs: [create]}
 {{- end }}
+
+{{- if $rbac.aggregateSnapshotsToEdit }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "vcm.metadata" (list . "-edit-snapshots" "" (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true")) | nindent 2 }}
+rules:
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, create]}
+{{- end }}

@@ -154,6 +154,23 @@ rules:
 - {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacecronjobs, encryptionkeyrotationcronjobs, reclaimspacejobs, encryptionkeyrotationjobs], verbs: [list, watch]}
 - {apiGroups: [csiaddons.openshift.io], resources: [reclaimspacejobs/status, encryptionkeyrotationjobs/status], verbs: [patch]}
 ---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: volume-controller-manager-snapshot
+  labels:
+    app.kubernetes.io/instance: volume-controller-manager
+    app.kubernetes.io/name: volume-controller-manager
+rules:
+- {apiGroups: [volume-manager.io], resources: [volumepolicies], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, namespaces], verbs: [list, watch]}
+- {apiGroups: [volume-manager.io], resources: [volumepolicies/status], verbs: [patch]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch, create, delete]}
+---
 # Source: volume-controller-manager/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -239,6 +256,18 @@ metadata:
     app.kubernetes.io/instance: volume-controller-manager
     app.kubernetes.io/name: volume-controller-manager
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-job}
+subjects:
+- {kind: ServiceAccount, name: "volume-controller-manager", namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager-snapshot
+  labels:
+    app.kubernetes.io/instance: volume-controller-manager
+    app.kubernetes.io/name: volume-controller-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-snapshot}
 subjects:
 - {kind: ServiceAccount, name: "volume-controller-manager", namespace: "volume-manager"}
 ---
@@ -474,7 +503,7 @@ spec:
         args:
         - --config=/config/config.yaml
         - --plugin-dir=/plugins
-        - --controllers=cronjob,gc,job,pv-label,schedule
+        - --controllers=cronjob,gc,job,pv-label,schedule,snapshot
         - --manager-namespace=$(POD_NAMESPACE)
         - --leader-elect-resource-name=volume-controller-manager
         # Scrapers use a token, so the manager does not need permission to read the client CAs in kube-system.

@@ -10,3 +10,4 @@ providers:
   csi-addons:
     enabled: true
     config: {namespaces: [storage]}
+controllers: {snapshot: true}
