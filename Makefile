@@ -4,6 +4,7 @@
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/volume-controller-manager
 KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" {print $$2}' test/controlplane/go.mod)
 CONTROL_PLANE := $(CACHE)/control-plane-$(KUBE_VERSION)-$(shell cat test/controlplane/go.mod test/controlplane/main.go | cksum | cut -d' ' -f1)
+SNAPSHOT_CONTROLLER := $(CACHE)/snapshot-controller-$(shell cksum < test/snapshotter/go.mod | cut -d' ' -f1)/snapshot-controller
 TOOL := go tool -modfile=test/tools/go.mod
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
@@ -24,7 +25,7 @@ RELEASED := 6f7316d
 PUBLIC := config plugin-sdk plugin-sdk/batch plugin-sdk/conformance plugin-sdk/host \
 	controllers/apis controllers/ccm controllers/decision controllers/gc controllers/labelfilter controllers/manager
 
-.PHONY: help build demo playground test test-race control-plane bench soak fuzz dist images test-release \
+.PHONY: help build demo playground test test-race control-plane snapshot-controller bench soak fuzz dist images test-release \
 	lint generate check-generated check-api check-newer-k8s clean
 
 help: ## List these targets
@@ -34,13 +35,13 @@ build: ## Put every binary in bin/
 	@test -d bin || echo "Building the manager and the providers. With a cold Go cache, the AWS, Google and Kubernetes libraries take minutes." >&2
 	go build -o bin/ ./cmd/...
 
-demo: build control-plane ## Run the demo on a real control plane, on loopback
+demo: build control-plane snapshot-controller ## Run the demo on a real control plane, on loopback
 	@go run ./test/demo
 
-playground: build control-plane ## Keep the demo's cluster up, and print its KUBECONFIG
+playground: build control-plane snapshot-controller ## Keep the demo's cluster up, and print its KUBECONFIG
 	@go run ./test/demo -playground
 
-test: build control-plane ## Run all tests, or those in PACKAGES; TESTFLAGS goes to `go test`
+test: build control-plane snapshot-controller ## Run all tests, or those in PACKAGES; TESTFLAGS goes to `go test`
 	go test -count=1 -timeout 40m $(TESTFLAGS) $(or $(PACKAGES),./...)
 
 # `make lint` runs go vet, which would otherwise analyse every dependency again here.
@@ -55,6 +56,12 @@ $(CONTROL_PLANE)/etcd:
 	@mkdir -p "$(CONTROL_PLANE)"
 	@go build -C test/controlplane -o "$(CONTROL_PLANE)/controlplane" -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBE_VERSION)" .
 	@for name in kube-apiserver kube-scheduler kube-controller-manager etcd; do ln -sf controlplane "$(CONTROL_PLANE)/$$name"; done
+
+snapshot-controller: $(SNAPSHOT_CONTROLLER) ## Build Kubernetes' snapshot controller once, and print its path
+	@$(if $(filter snapshot-controller,$(MAKECMDGOALS)),echo $<,:)
+
+$(SNAPSHOT_CONTROLLER):
+	@go build -C test/snapshotter -o "$@" -ldflags '-s -w' github.com/kubernetes-csi/external-snapshotter/v8/cmd/snapshot-controller
 
 bench: build control-plane ## Measure time, requests and memory against a minimal client; BENCHFLAGS="--sizes 1000 --runs 1" is quick
 	@go run ./test/bench $(BENCHFLAGS)

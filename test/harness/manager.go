@@ -86,6 +86,10 @@ func StartWorld(t T) *World {
 	chart := RenderedForTests(t)
 	w.ConfigFile, w.AddonsProvider = splitAddons(t, chart.ConfigFile(t, w.Clouds))
 	w.Args = append(chart.Args(t), "--webhook-port=0")
+	// The tests' chart has the permissions for snapshots, but a test has to ask for the controller.
+	for i, arg := range w.Args {
+		w.Args[i] = strings.TrimSuffix(arg, ",snapshot")
+	}
 	w.Environment = append(w.Env(), "KUBECONFIG=")
 	return w
 }
