@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -139,4 +140,22 @@ func addDeployMetadata(obj metav1.Object) {
 	obj.SetAnnotations(annotations)
 	applied, _ := json.Marshal(obj)
 	annotations[v1.LastAppliedConfigAnnotation] = string(applied)
+}
+
+// recordIdle records the CPU time and the requests of a manager that has nothing to do.
+func (b *bench) recordIdle(w *h.World, m *h.Manager, row string, n int) {
+	const idle = 20 * time.Second
+	mark, before := w.Mark(), cpuSeconds(w.T, m.PID())
+	time.Sleep(idle)
+	requests := w.Requests(h.ManagerAccount, mark).Except("leases", "tokenreviews", "selfsubjectrulesreviews", "")
+	load := (cpuSeconds(w.T, m.PID()) - before) / idle.Seconds()
+	b.record(row, n, "%.1f%% of a core, %d requests", 100*load, len(requests))
+}
+
+// removeStatusSubresource lets one write create a custom resource together with its status.
+func removeStatusSubresource(w *h.World, crd string) {
+	h.Check(w.T, w.Kube.Discovery().RESTClient().Patch(types.JSONPatchType).
+		AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd).
+		Body([]byte(`[{"op": "remove", "path": "/spec/versions/0/subresources"}]`)).
+		Do(w.T.Context()).Error())
 }

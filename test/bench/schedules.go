@@ -182,12 +182,8 @@ const finishedJob = `{
 func (b *bench) steadyState(w *h.World, n int) {
 	t, client := w.T, w.Kube.Discovery().RESTClient()
 	for _, op := range h.Operations {
-		// Remove the status subresource, so that one write creates a Job together with its status.
 		resource := strings.ToLower(op.Kind) + "jobs"
-		h.Check(t, client.Patch(types.JSONPatchType).
-			AbsPath("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", resource+".csiaddons.openshift.io").
-			Body([]byte(`[{"op": "remove", "path": "/spec/versions/0/subresources"}]`)).
-			Do(t.Context()).Error())
+		removeStatusSubresource(w, resource+".csiaddons.openshift.io")
 		cronJobs := w.CronJobs(op, "")
 		h.Parallel(t, 4*n, func(i int) error {
 			cronJob := cronJobs[i/4]
@@ -210,13 +206,7 @@ func (b *bench) steadyState(w *h.World, n int) {
 	b.recordMemory(t, "steady state: memory of manager", n, m.PID())
 	b.recordMemory(t, "steady state: memory of csi-addons", n, m.Child("volume-provider-csi-addons"))
 	b.profileHeap(w, m, "steady", n)
-
-	const idle = 20 * time.Second
-	mark, before := w.Mark(), cpuSeconds(t, m.PID())
-	time.Sleep(idle)
-	requests := w.Requests(h.ManagerAccount, mark).Except("leases", "tokenreviews", "selfsubjectrulesreviews", "")
-	load := (cpuSeconds(t, m.PID()) - before) / idle.Seconds()
-	b.record("steady state: idle", n, "%.1f%% of a core, %d requests", 100*load, len(requests))
+	b.recordIdle(w, m, "steady state: idle", n)
 	m.Shutdown()
 	b.commands(w, n)
 }

@@ -13,7 +13,7 @@ import (
 // prepareSchedules adds what the later steps need to the cluster and to the manager's settings.
 func prepareSchedules(w *h.World) {
 	w.InstallCRDs()
-	w.Settings("{schedule-precedence: sc-first}")
+	w.Settings("{schedule-precedence: sc-first, cronjob-stagger-window: '0'}")
 	w.ConfigFile += w.AddonsProvider
 	w.StartSidecar(h.DriverNamespace+"/rbd-nodeplugin", "node-us-west-2a", "127.0.0.1", sim.NodeReclaim, sim.Rotate).
 		SetAnswer(func(_ context.Context, call sim.Call) ([]int64, error) {
