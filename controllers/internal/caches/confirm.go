@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -132,20 +131,6 @@ func ReadAll[T Record, V any](ctx context.Context, c *Cache[T], since Instant, s
 		}
 		return summarize(records), nil
 	})
-}
-
-// ReadSelected lists from the API server the metadata of those objects in a namespace that have some labels.
-func (c *Cache[T]) ReadSelected(
-	ctx context.Context, namespace string, selected labels.Set,
-) ([]metav1.PartialObjectMetadata, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	options := metav1.ListOptions{LabelSelector: selected.String()}
-	list, err := c.set.metadata.Resource(c.resource).Namespace(namespace).List(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	return list.Items, nil
 }
 
 // ReadGenerations returns the generation of each object of a resource, as the API server has it. A missing CRD has

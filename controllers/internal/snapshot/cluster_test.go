@@ -200,14 +200,11 @@ func (c *cluster) view(r rules, now time.Time) view {
 }
 
 // confirmDeletion answers as the API server would.
-func (c *cluster) confirmDeletion(_ context.Context, d deletion) error {
-	var live []metav1.PartialObjectMetadata
-	for _, s := range c.snapshots {
-		if s.Labels[PVCUIDLabel] == string(pvcUID) {
-			live = append(live, metav1.PartialObjectMetadata{ObjectMeta: s.ObjectMeta})
-		}
+func (c *cluster) confirmDeletion(_ context.Context, s *volumeSnapshot, p *pruning) error {
+	hasChanged := func(other *volumeSnapshot) bool {
+		return c.snapshots[other.Name] == nil || c.snapshots[other.Name].ResourceVersion != other.ResourceVersion
 	}
-	if c.inUse == d.snapshot.Name || !d.holdsFor(live) {
+	if c.inUse == s.Name || slices.ContainsFunc(p.remaining, hasChanged) {
 		return caches.ErrStale
 	}
 	return nil

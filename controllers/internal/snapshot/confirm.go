@@ -6,59 +6,45 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 )
 
-// maxReadAge bounds how long a new Pending PVC can go unnoticed while the watch of the PVCs lags.
+// maxReadAge is how long one read may confirm several deletions. It bounds how long a change can go unnoticed while a
+// watch lags.
 const maxReadAge = time.Second
 
-// deletion is what the deletion of one snapshot rests on, besides the sources of the schedule and the keep.
-type deletion struct {
-	snapshot *volumeSnapshot
-	// known are all the snapshots with the PVC's label, and remaining the scheduled ones that are to stay.
-	known, remaining []*volumeSnapshot
+// pruning is what the deletions of one decision rest on, besides the sources of the schedule and the keep.
+type pruning struct {
+	// remaining are the scheduled snapshots that are to stay.
+	remaining []*volumeSnapshot
 	// since is when the newest input reached its cache.
 	since caches.Instant
+	// confirmedAt is when remaining were last found unchanged, or 0.
+	confirmedAt caches.Instant
 }
 
-// confirmDeletion reads from the API server that no PVC waits for the snapshot, and then that the others are as the
-// decision saw them.
-func (c *Controller) confirmDeletion(ctx context.Context, d deletion) error {
-	s := d.snapshot
-	since := max(d.since, c.env.Caches.Now()-caches.Instant(maxReadAge))
-	inUse, err := c.env.Caches.ReadPendingDataSources(ctx, s.Namespace, since)
+// confirmDeletion reads from the API server that no PVC waits for a snapshot, and then that those which are to stay are
+// as the decision saw them.
+func (c *Controller) confirmDeletion(ctx context.Context, s *volumeSnapshot, p *pruning) error {
+	set := c.env.Caches
+	inUse, err := set.ReadPendingDataSources(ctx, s.Namespace, max(p.since, set.Now()-caches.Instant(maxReadAge)))
 	if err == nil && inUse.Has(s.Key) {
 		err = caches.ErrStale
 	}
 	if err != nil {
 		return fmt.Errorf("confirming that no PVC is restored from %s: %w", s.Key, err)
 	}
-	live, err := c.snapshots.ReadSelected(ctx, s.Namespace, labels.Set{PVCUIDLabel: string(s.pvcUID)})
-	if err == nil && !d.holdsFor(live) {
-		err = caches.ErrStale
+	if p.confirmedAt > 0 && time.Duration(set.Now()-p.confirmedAt) < maxReadAge {
+		return nil
 	}
-	if err != nil {
-		return fmt.Errorf("confirming the snapshots of the PVC %s: %w", s.pvcKey(), err)
+	// Each is read by its name. A list by label can make the API server decode every snapshot in the namespace.
+	var inputs []caches.Input
+	for _, other := range slices.Backward(p.remaining) { // The newest matters most, so it is read last.
+		inputs = append(inputs, c.snapshots.Input(other.Key, other))
 	}
+	if err := set.Confirm(ctx, inputs); err != nil {
+		return err
+	}
+	p.confirmedAt = set.Now()
 	return nil
-}
-
-// holdsFor reports whether each remaining snapshot still exists, and no scheduled one has changed. A snapshot that the
-// decision has not seen, or has not seen ready, may record another keep.
-func (d deletion) holdsFor(live []metav1.PartialObjectMetadata) bool {
-	unchanged := 0
-	for _, obj := range live {
-		i := slices.IndexFunc(d.known, func(s *volumeSnapshot) bool { return s.UID == obj.UID })
-		switch {
-		case obj.DeletionTimestamp != nil:
-		case i < 0, d.known[i].scheduled > 0 && d.known[i].ResourceVersion != obj.ResourceVersion:
-			return false
-		case slices.Contains(d.remaining, d.known[i]):
-			unchanged++
-		}
-	}
-	return unchanged == len(d.remaining)
 }

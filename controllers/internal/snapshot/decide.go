@@ -60,7 +60,7 @@ type view struct {
 	nameTaken func(name string) bool
 	// pendingPVCFrom returns the key of a Pending PVC whose data source is the snapshot with a key, or "".
 	pendingPVCFrom  func(key string) string
-	confirmDeletion func(context.Context, deletion) error
+	confirmDeletion func(context.Context, *volumeSnapshot, *pruning) error
 	// taken is called once the snapshot of a scheduled time has been created.
 	taken func(scheduled time.Time)
 }
@@ -146,7 +146,7 @@ func (r rules) decideForSchedule(d *reconcile.Decision, v view, resolved precede
 	var results []retentionResult
 	if keep.valid {
 		results = applyRetention(v, h, keep.Keep, schedule.Zone())
-		prune(d, v, results)
+		prune(d, v, h, results)
 		noteLoweredKeep(d, v, h, keep.Keep, schedule.Zone(), run.Scheduled)
 	}
 	describeNextRun(d, v, h, timetable, run)

@@ -25,6 +25,9 @@ type runs struct {
 	lastTaken, lastReady time.Time
 	// lastSuccess is when the newest ready snapshot was taken, scheduled or not.
 	lastSuccess time.Time
+	// lastCreated is the latest scheduled time whose snapshot this process has created, and lastSeen the latest whose
+	// snapshot the cache has had.
+	lastCreated, lastSeen time.Time
 }
 
 func (r *runs) add(s *volumeSnapshot, now time.Time) {
@@ -35,6 +38,7 @@ func (r *runs) add(s *volumeSnapshot, now time.Time) {
 		return
 	}
 	r.lastTaken = timing.Latest(r.lastTaken, s.scheduled.Time())
+	r.lastSeen = timing.Latest(r.lastSeen, s.scheduled.Time())
 	if s.ready {
 		r.lastReady = timing.Latest(r.lastReady, s.scheduled.Time())
 	}

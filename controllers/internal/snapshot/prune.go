@@ -101,33 +101,27 @@ func (v view) whySpared(s *volumeSnapshot) string {
 }
 
 // prune deletes the expired snapshots, the oldest first.
-func prune(d *reconcile.Decision, v view, results []retentionResult) {
+func prune(d *reconcile.Decision, v view, h history, results []retentionResult) {
 	expired := slices.DeleteFunc(slices.Clone(results), func(result retentionResult) bool { return !result.expired })
 	slices.SortFunc(expired, func(a, b retentionResult) int { return cmp.Compare(a.scheduled, b.scheduled) })
-	if len(expired) == 0 {
+	// A snapshot that the cache does not have yet may be ready already, and record a higher keep.
+	if len(expired) == 0 || v.observed.lastCreated.After(v.observed.lastSeen) {
 		return
 	}
 	inputs := slices.Clone(v.Inputs)
-	var remaining []*volumeSnapshot
 	for _, s := range v.snapshots {
 		inputs = append(inputs, s.Input(Kind().GroupVersionResource()).Precondition())
-		isExpired := slices.ContainsFunc(expired, func(r retentionResult) bool { return r.volumeSnapshot == s })
-		if s.scheduled > 0 && !s.Deleting && !isExpired {
-			remaining = append(remaining, s)
-		}
 	}
+	isExpired := func(s *volumeSnapshot) bool {
+		return slices.ContainsFunc(expired, func(result retentionResult) bool { return result.volumeSnapshot == s })
+	}
+	remaining := slices.DeleteFunc(slices.Clone(h.scheduled), isExpired)
+	p := &pruning{remaining: remaining, since: caches.LastReceived(inputs)}
 	for _, result := range expired {
 		change := Kind().Change(decision.Delete, result.volumeSnapshot, "prune the snapshot", result.reason)
 		change.Independent = true
 		change.Confirm, change.GracePeriod = inputs, deletionGracePeriod
-		change.Verify = func(ctx context.Context) error {
-			return v.confirmDeletion(ctx, deletion{
-				snapshot:  result.volumeSnapshot,
-				known:     v.snapshots,
-				remaining: remaining,
-				since:     caches.LastReceived(inputs),
-			})
-		}
+		change.Verify = func(ctx context.Context) error { return v.confirmDeletion(ctx, result.volumeSnapshot, p) }
 		v.ConfirmPolicies(&change)
 		d.Changes = append(d.Changes, change)
 	}

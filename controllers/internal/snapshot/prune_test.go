@@ -149,7 +149,6 @@ func TestADeletionIsConfirmed(t *testing.T) {
 		"another expired one is gone":   {func(c *cluster) { c.delete(name(8)) }, true},
 		"a kept one is gone":            {func(c *cluster) { c.delete(name(10)) }, false},
 		"a kept one is no longer ready": {func(c *cluster) { c.update(name(9), failingSince(june(10))) }, false},
-		"there is a new one":            {taken(11, 11, "9", ready), false},
 		"a PVC waits for it":            {func(c *cluster) { c.inUse = name(7) }, false},
 	} {
 		r, live := testRules(t), newCluster(map[string]string{ScheduleKey: "@daily", keepKey: "2"})
@@ -181,5 +180,15 @@ func TestExplainSaysWhichRuleKeepsEachSnapshot(t *testing.T) {
 		if !slices.Contains(facts, decision.Fact{Name: fmt.Sprint("data-", june(day).Unix()), Value: want}) {
 			t.Errorf("no fact says %q of day %d: %v", want, day, facts)
 		}
+	}
+}
+
+func TestNothingIsPrunedUntilTheCacheHasTheLastCreated(t *testing.T) {
+	r, c := testRules(t), newCluster(map[string]string{ScheduleKey: "@daily", keepKey: "2"})
+	taken(6, 9, "2", ready)(c)
+	v := c.view(r, june(10))
+	v.observed = runs{lastTaken: june(10), lastCreated: june(10), lastSeen: june(9)}
+	if d, _ := r.decide(v); summarize(d) != "" {
+		t.Errorf("got %s", summarize(d))
 	}
 }
