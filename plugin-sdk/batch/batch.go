@@ -42,6 +42,12 @@ type Options struct {
 	Burst int
 	// Timeout bounds one request. The default is 20 seconds.
 	Timeout time.Duration
+	// QuietPeriod, if set, holds a batch until no call has joined it for this long, and for at most 10 times as long.
+	// It is for requests that are scarce and not urgent. By default a single call waits for about 2 milliseconds.
+	QuietPeriod time.Duration
+	// Quota, if set, names the quota that a group's requests count against. The groups of one quota share the rate
+	// limit and the backoff.
+	Quota func(group string) string
 }
 
 // Fetch makes one request for one or more distinct keys of a group, such as a region or a project. An error is returned
@@ -68,16 +74,22 @@ type Batcher[R any] struct {
 	options Options
 	fetch   Fetch[R]
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// groups has those with a caller.
 	groups map[string]*group[R]
+	quotas map[string]*quota
 }
 
 type group[R any] struct {
-	name    string
-	limiter *rate.Limiter
-	open    *batch[R]
+	*quota
+	name string
+	open *batch[R]
 	// waiters counts the callers of all its batches.
 	waiters int
+}
+
+type quota struct {
+	limiter *rate.Limiter
 
 	backoff      time.Duration
 	backoffUntil time.Time
@@ -108,7 +120,10 @@ func New[R any](options Options, fetch Fetch[R]) *Batcher[R] {
 	options.RequestsPerSecond = cmp.Or(options.RequestsPerSecond, 8)
 	options.Burst = cmp.Or(options.Burst, 40)
 	options.Timeout = cmp.Or(options.Timeout, 20*time.Second)
-	return &Batcher[R]{options: options, fetch: fetch, groups: map[string]*group[R]{}}
+	if options.Quota == nil {
+		options.Quota = func(group string) string { return group }
+	}
+	return &Batcher[R]{options: options, fetch: fetch, groups: map[string]*group[R]{}, quotas: map[string]*quota{}}
 }
 
 // Do adds key to the group's next request, and returns that request's whole result. The callers of a batch share the
@@ -142,18 +157,22 @@ func (b *Batcher[R]) leave(g *group[R], joined *batch[R]) {
 		g.seal(joined)
 		joined.cancel()
 	}
+	if g.waiters == 0 {
+		delete(b.groups, g.name)
+	}
 }
 
 func (b *Batcher[R]) join(ctx context.Context, name, key string) (*group[R], *batch[R], *answer[R], error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	q := b.quotaOf(name)
+	if err := cmp.Or(ctx.Err(), q.backoffError()); err != nil {
+		return nil, nil, nil, err
+	}
 	g := b.groups[name]
 	if g == nil {
-		g = &group[R]{name: name, limiter: rate.NewLimiter(rate.Limit(b.options.RequestsPerSecond), b.options.Burst)}
+		g = &group[R]{quota: q, name: name}
 		b.groups[name] = g
-	}
-	if err := cmp.Or(ctx.Err(), g.backoffError()); err != nil {
-		return nil, nil, nil, err
 	}
 	if g.open != nil && !g.open.hasRoomFor(key, b.options.MaxBytes) {
 		g.seal(g.open)
@@ -175,6 +194,14 @@ func (b *Batcher[R]) join(ctx context.Context, name, key string) (*group[R], *ba
 	}
 	joined.wake()
 	return g, joined, joined.answers[key], nil
+}
+
+func (b *Batcher[R]) quotaOf(group string) *quota {
+	name := b.options.Quota(group)
+	if b.quotas[name] == nil {
+		b.quotas[name] = &quota{limiter: rate.NewLimiter(rate.Limit(b.options.RequestsPerSecond), b.options.Burst)}
+	}
+	return b.quotas[name]
 }
 
 func (b *batch[R]) hasRoomFor(key string, maxBytes int) bool {
@@ -255,7 +282,7 @@ func (b *Batcher[R]) requestWithBackoff(ctx context.Context, g *group[R], keys [
 }
 
 func (b *Batcher[R]) waitForMoreCalls(g *group[R], open *batch[R]) {
-	deadline := time.After(maxBatchDelay)
+	deadline := time.After(cmp.Or(10*b.options.QuietPeriod, maxBatchDelay))
 	for {
 		b.mu.Lock()
 		sealed := g.open != open
@@ -266,7 +293,7 @@ func (b *Batcher[R]) waitForMoreCalls(g *group[R], open *batch[R]) {
 		}
 		select {
 		case <-open.joined:
-		case <-time.After(quiet):
+		case <-time.After(cmp.Or(b.options.QuietPeriod, quiet)):
 			return
 		case <-deadline:
 			return
@@ -294,10 +321,10 @@ func (g *group[R]) seal(b *batch[R]) {
 	}
 }
 
-// backoffError returns a throttled error while the group is backing off, and nil otherwise.
-func (g *group[R]) backoffError() error {
-	if left := time.Until(g.backoffUntil); left > 0 {
-		return pluginsdk.Throttledf(left, "%w", g.backoffCause)
+// backoffError returns a throttled error during a backoff, and nil otherwise.
+func (q *quota) backoffError() error {
+	if left := time.Until(q.backoffUntil); left > 0 {
+		return pluginsdk.Throttledf(left, "%w", q.backoffCause)
 	}
 	return nil
 }

@@ -241,3 +241,32 @@ func TestSplittingEndsWithItsLastCaller(t *testing.T) {
 		}
 	})
 }
+
+func TestAQuietPeriodGathersSlowCallsAndGroupsShareAQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		var sentAfter []time.Duration
+		start := time.Now()
+		options := batch.Options{
+			QuietPeriod:       time.Second,
+			RequestsPerSecond: 0.1,
+			Burst:             1,
+			Quota:             func(string) string { return "account" },
+		}
+		b := batch.New(options, func(context.Context, string, []string) (int, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			sentAfter = append(sentAfter, time.Since(start).Round(time.Second))
+			return 0, nil
+		})
+		var calls sync.WaitGroup
+		for i := range 21 {
+			calls.Go(func() { _, _ = b.Do(t.Context(), fmt.Sprint("group-", i%2), fmt.Sprint(i)) })
+			time.Sleep(250 * time.Millisecond)
+		}
+		calls.Wait()
+		if want := []time.Duration{6 * time.Second, 16 * time.Second}; !slices.Equal(sentAfter, want) {
+			t.Errorf("requests were sent after %v, want %v", sentAfter, want)
+		}
+	})
+}
