@@ -1,6 +1,6 @@
 // Package pluginsdk is the SDK for writing a provider for volume-controller-manager. A provider is a type that
-// implements one or more of [PVLabeler], [SpaceReclaimer], [KeyRotator] and [VolumeLister], and a main function that
-// calls [Serve].
+// implements one or more of [PVLabeler], [SpaceReclaimer], [KeyRotator], [VolumeLister] and [VolumeTagger], and a main
+// function that calls [Serve].
 //
 // Every method of a provider must be safe for concurrent use, and must return soon after its context is done. A
 // provider logs with log/slog, and its lines appear in the manager's log.
@@ -27,6 +27,7 @@ const (
 	CapabilitySpaceReclaimer Capability = "SpaceReclaimer"
 	CapabilityKeyRotator     Capability = "KeyRotator"
 	CapabilityVolumeLister   Capability = "VolumeLister"
+	CapabilityVolumeTagger   Capability = "VolumeTagger"
 )
 
 // capabilityTable ties each capability to its Go interface and its gRPC service. A new capability needs a row here,
@@ -40,6 +41,7 @@ var capabilityTable = []struct {
 	{CapabilitySpaceReclaimer, implements[SpaceReclaimer], &pb.SpaceReclaimerService_ServiceDesc},
 	{CapabilityKeyRotator, implements[KeyRotator], &pb.KeyRotatorService_ServiceDesc},
 	{CapabilityVolumeLister, implements[VolumeLister], &pb.VolumeListerService_ServiceDesc},
+	{CapabilityVolumeTagger, implements[VolumeTagger], &pb.VolumeTaggerService_ServiceDesc},
 }
 
 func implements[Interface any](provider any) bool {

@@ -30,6 +30,7 @@ type server struct {
 	pb.UnimplementedSpaceReclaimerServiceServer
 	pb.UnimplementedKeyRotatorServiceServer
 	pb.UnimplementedVolumeListerServiceServer
+	pb.UnimplementedVolumeTaggerServiceServer
 
 	info     Info
 	provider any
@@ -37,6 +38,8 @@ type server struct {
 
 	configureMu sync.Mutex
 	configured  *pb.ConfigureRequest
+	// readOnly is that of the manager that attached last.
+	readOnly bool
 }
 
 // capabilities returns the names of the capabilities that the provider implements.
@@ -100,6 +103,7 @@ func (s *server) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.C
 			(s.info.NeedsCluster && s.configured.GetReadOnly() != req.GetReadOnly()) {
 			return nil, errors.New("already configured with different settings: restart the provider")
 		}
+		s.readOnly = req.GetReadOnly()
 		return &pb.ConfigureResponse{}, nil
 	}
 	if req.GetVerbosity() >= 4 {
@@ -120,8 +124,14 @@ func (s *server) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.C
 	if err != nil {
 		return nil, err
 	}
-	s.configured = req
+	s.configured, s.readOnly = req, req.GetReadOnly()
 	return &pb.ConfigureResponse{}, nil
+}
+
+func (s *server) isReadOnly() bool {
+	s.configureMu.Lock()
+	defer s.configureMu.Unlock()
+	return s.readOnly
 }
 
 func (s *server) WatchClaims(_ *pb.WatchClaimsRequest, stream pb.ProviderService_WatchClaimsServer) error {

@@ -31,6 +31,7 @@ func TestOnlyImplementedCapabilitiesAreRegistered(t *testing.T) {
 		"SpaceReclaimer": struct{ SpaceReclaimer }{},
 		"KeyRotator":     struct{ KeyRotator }{},
 		"VolumeLister":   struct{ VolumeLister }{},
+		"VolumeTagger":   struct{ VolumeTagger }{},
 	} {
 		s := &server{provider: provider}
 		if got := s.capabilities(); !slices.Equal(got, []string{want}) {

@@ -44,6 +44,8 @@ func run(args []string) (passed bool, err error) {
 		"A kubeconfig with embedded credentials, for a provider that needs the cluster.")
 	flags.BoolVar(&options.Operations, "operations", false,
 		"Really reclaim space on the sample volumes and rotate their keys.")
+	flags.BoolVar(&options.WriteTags, "write-tags", false,
+		"Really set tags on the sample volumes, and remove them again.")
 	format := flags.StringP("output", "o", "text", "The output format: text or json.")
 	version := flags.Bool("version", false, "Print the version and exit.")
 	flags.Usage = func() { fmt.Print(usage, flags.FlagUsages()) }

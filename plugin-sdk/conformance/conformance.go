@@ -42,6 +42,8 @@ type Options struct {
 	Volumes []*v1.PersistentVolume
 	// Operations enables the checks that really reclaim space on the sample volumes and rotate their keys.
 	Operations bool
+	// WriteTags enables the check that really sets tags on the sample volumes, and removes them again.
+	WriteTags bool
 }
 
 // Status is a check's outcome.
@@ -148,6 +150,9 @@ func Run(ctx context.Context, options Options) Report {
 		{"deadlines", s.deadlines},
 		{"concurrency", s.concurrency},
 		{"volume listing", s.volumeListing},
+		{"tag conversion", s.tagConversion},
+		{"tag reading", s.tagReading},
+		{"tag writing", s.tagWriting},
 		{"space reclaim", s.spaceReclaim},
 		{"key rotation", s.keyRotation},
 		{"shutdown", shutdown},
@@ -192,7 +197,7 @@ func newSuite(options Options) (*suite, error) {
 		settings: child.Settings{
 			Kubeconfig:       options.Kubeconfig,
 			ManagerNamespace: "kube-system",
-			ReadOnly:         !options.Operations,
+			ReadOnly:         !options.Operations && !options.WriteTags,
 		},
 	}
 	if len(options.Kubeconfig) == 0 {

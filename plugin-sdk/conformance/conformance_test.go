@@ -41,13 +41,14 @@ func TestMain(m *testing.M) {
 	case fault == "info":
 		info.Claims.InTreeSources = []string{"awsEBS"}
 	}
-	pluginsdk.Serve(info, &broken{fault: fault})
+	pluginsdk.Serve(info, &broken{fault: fault, tags: map[string]string{"owner": "someone"}})
 }
 
 type broken struct {
 	fault    string
 	inFlight atomic.Int32
 	poisoned atomic.Bool
+	tags     map[string]string
 }
 
 func (b *broken) Configure(_ context.Context, config pluginsdk.Config) error {
@@ -129,6 +130,7 @@ func options(t *testing.T, fault string) conformance.Options {
 		Config:     []byte("{}"),
 		Volumes:    []*v1.PersistentVolume{sample},
 		Operations: true,
+		WriteTags:  true,
 		Env: map[string]string{
 			faultVariable:           fault,
 			"TEST_OPERATION_MARKER": filepath.Join(t.TempDir(), "operated"),
@@ -174,10 +176,11 @@ func TestHangingCommandIsReportedAsATimeout(t *testing.T) {
 func TestChecksThatNeedSamplesAreReportedAsSkipped(t *testing.T) {
 	o := options(t, "")
 	o.Volumes = nil
-	o.Operations = false
+	o.Operations, o.WriteTags = false, false
 	report := conformance.Run(t.Context(), o)
 	skipped := strings.Join(checksWithStatus(report, conformance.Skip), ", ")
-	if !report.Passed || skipped != "sample volumes, volume listing, space reclaim, key rotation" {
+	const want = "sample volumes, volume listing, tag reading, tag writing, space reclaim, key rotation"
+	if !report.Passed || skipped != want {
 		t.Error(report)
 	}
 	if _, err := os.Stat(o.Env["TEST_OPERATION_MARKER"]); err == nil {

@@ -78,6 +78,7 @@ func (s *suite) info(_ context.Context, provider *child.Instance) error {
 	hasKnownCapability := hasCapability(provider, pluginsdk.CapabilityPVLabeler) ||
 		hasCapability(provider, pluginsdk.CapabilitySpaceReclaimer) ||
 		hasCapability(provider, pluginsdk.CapabilityVolumeLister) ||
+		hasCapability(provider, pluginsdk.CapabilityVolumeTagger) ||
 		hasCapability(provider, pluginsdk.CapabilityKeyRotator)
 	fileName, named := strings.CutPrefix(s.spec.Name, "volume-provider-")
 	switch {

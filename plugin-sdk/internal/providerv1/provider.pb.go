@@ -1290,6 +1290,474 @@ func (x *IdentifyVolumeResponse) GetAmbiguity() string {
 	return ""
 }
 
+type Tag struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         string                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tag) Reset() {
+	*x = Tag{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tag) ProtoMessage() {}
+
+func (x *Tag) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tag.ProtoReflect.Descriptor instead.
+func (*Tag) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Tag) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Tag) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+type ConvertTagsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tags          []*Tag                 `protobuf:"bytes,1,rep,name=tags,proto3" json:"tags,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConvertTagsRequest) Reset() {
+	*x = ConvertTagsRequest{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConvertTagsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConvertTagsRequest) ProtoMessage() {}
+
+func (x *ConvertTagsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConvertTagsRequest.ProtoReflect.Descriptor instead.
+func (*ConvertTagsRequest) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ConvertTagsRequest) GetTags() []*Tag {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+type ConvertTagsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each tag of the request, in the same order.
+	Results       []*ConvertedTag `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConvertTagsResponse) Reset() {
+	*x = ConvertTagsResponse{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConvertTagsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConvertTagsResponse) ProtoMessage() {}
+
+func (x *ConvertTagsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConvertTagsResponse.ProtoReflect.Descriptor instead.
+func (*ConvertTagsResponse) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ConvertTagsResponse) GetResults() []*ConvertedTag {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+type ConvertedTag struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tag   *Tag                   `protobuf:"bytes,1,opt,name=tag,proto3" json:"tag,omitempty"`
+	// Why the tag is refused. If this is set, tag is ignored.
+	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConvertedTag) Reset() {
+	*x = ConvertedTag{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConvertedTag) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConvertedTag) ProtoMessage() {}
+
+func (x *ConvertedTag) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConvertedTag.ProtoReflect.Descriptor instead.
+func (*ConvertedTag) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ConvertedTag) GetTag() *Tag {
+	if x != nil {
+		return x.Tag
+	}
+	return nil
+}
+
+func (x *ConvertedTag) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+type GetTagsRequest struct {
+	state                protoimpl.MessageState `protogen:"open.v1"`
+	PersistentVolumeJson []byte                 `protobuf:"bytes,1,opt,name=persistent_volume_json,json=persistentVolumeJson,proto3" json:"persistent_volume_json,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *GetTagsRequest) Reset() {
+	*x = GetTagsRequest{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTagsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTagsRequest) ProtoMessage() {}
+
+func (x *GetTagsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTagsRequest.ProtoReflect.Descriptor instead.
+func (*GetTagsRequest) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *GetTagsRequest) GetPersistentVolumeJson() []byte {
+	if x != nil {
+		return x.PersistentVolumeJson
+	}
+	return nil
+}
+
+type GetTagsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Disk          *DiskTags              `protobuf:"bytes,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTagsResponse) Reset() {
+	*x = GetTagsResponse{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTagsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTagsResponse) ProtoMessage() {}
+
+func (x *GetTagsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTagsResponse.ProtoReflect.Descriptor instead.
+func (*GetTagsResponse) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *GetTagsResponse) GetDisk() *DiskTags {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+type DiskTags struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required. It is the same for all the volumes of one disk, however their handles are spelled.
+	Id   string            `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tags map[string]string `protobuf:"bytes,2,rep,name=tags,proto3" json:"tags,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How many tags the disk can have in all. 0 means no limit.
+	MaxTags int32 `protobuf:"varint,3,opt,name=max_tags,json=maxTags,proto3" json:"max_tags,omitempty"`
+	// Keys that differ only in case are the same tag.
+	IgnoresCase bool `protobuf:"varint,4,opt,name=ignores_case,json=ignoresCase,proto3" json:"ignores_case,omitempty"`
+	// The provider's own, such as a fingerprint or an etag. It comes back in UpdateTagsRequest.disk.
+	Version       string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskTags) Reset() {
+	*x = DiskTags{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskTags) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskTags) ProtoMessage() {}
+
+func (x *DiskTags) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskTags.ProtoReflect.Descriptor instead.
+func (*DiskTags) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *DiskTags) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *DiskTags) GetTags() map[string]string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *DiskTags) GetMaxTags() int32 {
+	if x != nil {
+		return x.MaxTags
+	}
+	return 0
+}
+
+func (x *DiskTags) GetIgnoresCase() bool {
+	if x != nil {
+		return x.IgnoresCase
+	}
+	return false
+}
+
+func (x *DiskTags) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+type UpdateTagsRequest struct {
+	state                protoimpl.MessageState `protogen:"open.v1"`
+	PersistentVolumeJson []byte                 `protobuf:"bytes,1,opt,name=persistent_volume_json,json=persistentVolumeJson,proto3" json:"persistent_volume_json,omitempty"`
+	// What GetTags has just returned.
+	Disk *DiskTags `protobuf:"bytes,2,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Each is removed only if it has this value. That happens before any tag is set.
+	Remove        map[string]string `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Set           map[string]string `protobuf:"bytes,4,rep,name=set,proto3" json:"set,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateTagsRequest) Reset() {
+	*x = UpdateTagsRequest{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateTagsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateTagsRequest) ProtoMessage() {}
+
+func (x *UpdateTagsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateTagsRequest.ProtoReflect.Descriptor instead.
+func (*UpdateTagsRequest) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *UpdateTagsRequest) GetPersistentVolumeJson() []byte {
+	if x != nil {
+		return x.PersistentVolumeJson
+	}
+	return nil
+}
+
+func (x *UpdateTagsRequest) GetDisk() *DiskTags {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+func (x *UpdateTagsRequest) GetRemove() map[string]string {
+	if x != nil {
+		return x.Remove
+	}
+	return nil
+}
+
+func (x *UpdateTagsRequest) GetSet() map[string]string {
+	if x != nil {
+		return x.Set
+	}
+	return nil
+}
+
+type UpdateTagsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateTagsResponse) Reset() {
+	*x = UpdateTagsResponse{}
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateTagsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateTagsResponse) ProtoMessage() {}
+
+func (x *UpdateTagsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_volumemanager_provider_v1_provider_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateTagsResponse.ProtoReflect.Descriptor instead.
+func (*UpdateTagsResponse) Descriptor() ([]byte, []int) {
+	return file_volumemanager_provider_v1_provider_proto_rawDescGZIP(), []int{31}
+}
+
 var File_volumemanager_provider_v1_provider_proto protoreflect.FileDescriptor
 
 const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
@@ -1386,7 +1854,42 @@ const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
 	"\x16persistent_volume_json\x18\x01 \x01(\fR\x14persistentVolumeJson\"H\n" +
 	"\x16IdentifyVolumeResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x1c\n" +
-	"\tambiguity\x18\x02 \x01(\tR\tambiguity2\xc2\x03\n" +
+	"\tambiguity\x18\x02 \x01(\tR\tambiguity\"-\n" +
+	"\x03Tag\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"H\n" +
+	"\x12ConvertTagsRequest\x122\n" +
+	"\x04tags\x18\x01 \x03(\v2\x1e.volumemanager.provider.v1.TagR\x04tags\"X\n" +
+	"\x13ConvertTagsResponse\x12A\n" +
+	"\aresults\x18\x01 \x03(\v2'.volumemanager.provider.v1.ConvertedTagR\aresults\"Z\n" +
+	"\fConvertedTag\x120\n" +
+	"\x03tag\x18\x01 \x01(\v2\x1e.volumemanager.provider.v1.TagR\x03tag\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\"F\n" +
+	"\x0eGetTagsRequest\x124\n" +
+	"\x16persistent_volume_json\x18\x01 \x01(\fR\x14persistentVolumeJson\"J\n" +
+	"\x0fGetTagsResponse\x127\n" +
+	"\x04disk\x18\x01 \x01(\v2#.volumemanager.provider.v1.DiskTagsR\x04disk\"\xee\x01\n" +
+	"\bDiskTags\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12A\n" +
+	"\x04tags\x18\x02 \x03(\v2-.volumemanager.provider.v1.DiskTags.TagsEntryR\x04tags\x12\x19\n" +
+	"\bmax_tags\x18\x03 \x01(\x05R\amaxTags\x12!\n" +
+	"\fignores_case\x18\x04 \x01(\bR\vignoresCase\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x1a7\n" +
+	"\tTagsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x03\n" +
+	"\x11UpdateTagsRequest\x124\n" +
+	"\x16persistent_volume_json\x18\x01 \x01(\fR\x14persistentVolumeJson\x127\n" +
+	"\x04disk\x18\x02 \x01(\v2#.volumemanager.provider.v1.DiskTagsR\x04disk\x12P\n" +
+	"\x06remove\x18\x03 \x03(\v28.volumemanager.provider.v1.UpdateTagsRequest.RemoveEntryR\x06remove\x12G\n" +
+	"\x03set\x18\x04 \x03(\v25.volumemanager.provider.v1.UpdateTagsRequest.SetEntryR\x03set\x1a9\n" +
+	"\vRemoveEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
+	"\bSetEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x14\n" +
+	"\x12UpdateTagsResponse2\xc2\x03\n" +
 	"\x0fProviderService\x12`\n" +
 	"\aGetInfo\x12).volumemanager.provider.v1.GetInfoRequest\x1a*.volumemanager.provider.v1.GetInfoResponse\x12f\n" +
 	"\tConfigure\x12+.volumemanager.provider.v1.ConfigureRequest\x1a,.volumemanager.provider.v1.ConfigureResponse\x12n\n" +
@@ -1402,7 +1905,12 @@ const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
 	"\n" +
 	"ListScopes\x12,.volumemanager.provider.v1.ListScopesRequest\x1a-.volumemanager.provider.v1.ListScopesResponse\x12l\n" +
 	"\vListVolumes\x12-.volumemanager.provider.v1.ListVolumesRequest\x1a..volumemanager.provider.v1.ListVolumesResponse\x12u\n" +
-	"\x0eIdentifyVolume\x120.volumemanager.provider.v1.IdentifyVolumeRequest\x1a1.volumemanager.provider.v1.IdentifyVolumeResponseBSZQgithub.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1b\x06proto3"
+	"\x0eIdentifyVolume\x120.volumemanager.provider.v1.IdentifyVolumeRequest\x1a1.volumemanager.provider.v1.IdentifyVolumeResponse2\xd0\x02\n" +
+	"\x13VolumeTaggerService\x12l\n" +
+	"\vConvertTags\x12-.volumemanager.provider.v1.ConvertTagsRequest\x1a..volumemanager.provider.v1.ConvertTagsResponse\x12`\n" +
+	"\aGetTags\x12).volumemanager.provider.v1.GetTagsRequest\x1a*.volumemanager.provider.v1.GetTagsResponse\x12i\n" +
+	"\n" +
+	"UpdateTags\x12,.volumemanager.provider.v1.UpdateTagsRequest\x1a-.volumemanager.provider.v1.UpdateTagsResponseBSZQgithub.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1b\x06proto3"
 
 var (
 	file_volumemanager_provider_v1_provider_proto_rawDescOnce sync.Once
@@ -1416,7 +1924,7 @@ func file_volumemanager_provider_v1_provider_proto_rawDescGZIP() []byte {
 	return file_volumemanager_provider_v1_provider_proto_rawDescData
 }
 
-var file_volumemanager_provider_v1_provider_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_volumemanager_provider_v1_provider_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_volumemanager_provider_v1_provider_proto_goTypes = []any{
 	(*GetInfoRequest)(nil),             // 0: volumemanager.provider.v1.GetInfoRequest
 	(*GetInfoResponse)(nil),            // 1: volumemanager.provider.v1.GetInfoResponse
@@ -1441,43 +1949,69 @@ var file_volumemanager_provider_v1_provider_proto_goTypes = []any{
 	(*Disk)(nil),                       // 20: volumemanager.provider.v1.Disk
 	(*IdentifyVolumeRequest)(nil),      // 21: volumemanager.provider.v1.IdentifyVolumeRequest
 	(*IdentifyVolumeResponse)(nil),     // 22: volumemanager.provider.v1.IdentifyVolumeResponse
-	nil,                                // 23: volumemanager.provider.v1.GetLabelsForVolumeResponse.LabelsEntry
-	(*timestamppb.Timestamp)(nil),      // 24: google.protobuf.Timestamp
+	(*Tag)(nil),                        // 23: volumemanager.provider.v1.Tag
+	(*ConvertTagsRequest)(nil),         // 24: volumemanager.provider.v1.ConvertTagsRequest
+	(*ConvertTagsResponse)(nil),        // 25: volumemanager.provider.v1.ConvertTagsResponse
+	(*ConvertedTag)(nil),               // 26: volumemanager.provider.v1.ConvertedTag
+	(*GetTagsRequest)(nil),             // 27: volumemanager.provider.v1.GetTagsRequest
+	(*GetTagsResponse)(nil),            // 28: volumemanager.provider.v1.GetTagsResponse
+	(*DiskTags)(nil),                   // 29: volumemanager.provider.v1.DiskTags
+	(*UpdateTagsRequest)(nil),          // 30: volumemanager.provider.v1.UpdateTagsRequest
+	(*UpdateTagsResponse)(nil),         // 31: volumemanager.provider.v1.UpdateTagsResponse
+	nil,                                // 32: volumemanager.provider.v1.GetLabelsForVolumeResponse.LabelsEntry
+	nil,                                // 33: volumemanager.provider.v1.DiskTags.TagsEntry
+	nil,                                // 34: volumemanager.provider.v1.UpdateTagsRequest.RemoveEntry
+	nil,                                // 35: volumemanager.provider.v1.UpdateTagsRequest.SetEntry
+	(*timestamppb.Timestamp)(nil),      // 36: google.protobuf.Timestamp
 }
 var file_volumemanager_provider_v1_provider_proto_depIdxs = []int32{
 	6,  // 0: volumemanager.provider.v1.WatchClaimsResponse.claims:type_name -> volumemanager.provider.v1.Claim
-	23, // 1: volumemanager.provider.v1.GetLabelsForVolumeResponse.labels:type_name -> volumemanager.provider.v1.GetLabelsForVolumeResponse.LabelsEntry
+	32, // 1: volumemanager.provider.v1.GetLabelsForVolumeResponse.labels:type_name -> volumemanager.provider.v1.GetLabelsForVolumeResponse.LabelsEntry
 	9,  // 2: volumemanager.provider.v1.CheckOperationRequest.operation:type_name -> volumemanager.provider.v1.Operation
 	9,  // 3: volumemanager.provider.v1.ReclaimSpaceRequest.operation:type_name -> volumemanager.provider.v1.Operation
 	9,  // 4: volumemanager.provider.v1.RotateKeyRequest.operation:type_name -> volumemanager.provider.v1.Operation
 	20, // 5: volumemanager.provider.v1.ListVolumesResponse.disks:type_name -> volumemanager.provider.v1.Disk
-	24, // 6: volumemanager.provider.v1.Disk.created:type_name -> google.protobuf.Timestamp
-	24, // 7: volumemanager.provider.v1.Disk.last_detached:type_name -> google.protobuf.Timestamp
-	0,  // 8: volumemanager.provider.v1.ProviderService.GetInfo:input_type -> volumemanager.provider.v1.GetInfoRequest
-	2,  // 9: volumemanager.provider.v1.ProviderService.Configure:input_type -> volumemanager.provider.v1.ConfigureRequest
-	4,  // 10: volumemanager.provider.v1.ProviderService.WatchClaims:input_type -> volumemanager.provider.v1.WatchClaimsRequest
-	10, // 11: volumemanager.provider.v1.ProviderService.CheckOperation:input_type -> volumemanager.provider.v1.CheckOperationRequest
-	7,  // 12: volumemanager.provider.v1.PVLabelerService.GetLabelsForVolume:input_type -> volumemanager.provider.v1.GetLabelsForVolumeRequest
-	12, // 13: volumemanager.provider.v1.SpaceReclaimerService.ReclaimSpace:input_type -> volumemanager.provider.v1.ReclaimSpaceRequest
-	14, // 14: volumemanager.provider.v1.KeyRotatorService.RotateKey:input_type -> volumemanager.provider.v1.RotateKeyRequest
-	16, // 15: volumemanager.provider.v1.VolumeListerService.ListScopes:input_type -> volumemanager.provider.v1.ListScopesRequest
-	18, // 16: volumemanager.provider.v1.VolumeListerService.ListVolumes:input_type -> volumemanager.provider.v1.ListVolumesRequest
-	21, // 17: volumemanager.provider.v1.VolumeListerService.IdentifyVolume:input_type -> volumemanager.provider.v1.IdentifyVolumeRequest
-	1,  // 18: volumemanager.provider.v1.ProviderService.GetInfo:output_type -> volumemanager.provider.v1.GetInfoResponse
-	3,  // 19: volumemanager.provider.v1.ProviderService.Configure:output_type -> volumemanager.provider.v1.ConfigureResponse
-	5,  // 20: volumemanager.provider.v1.ProviderService.WatchClaims:output_type -> volumemanager.provider.v1.WatchClaimsResponse
-	11, // 21: volumemanager.provider.v1.ProviderService.CheckOperation:output_type -> volumemanager.provider.v1.CheckOperationResponse
-	8,  // 22: volumemanager.provider.v1.PVLabelerService.GetLabelsForVolume:output_type -> volumemanager.provider.v1.GetLabelsForVolumeResponse
-	13, // 23: volumemanager.provider.v1.SpaceReclaimerService.ReclaimSpace:output_type -> volumemanager.provider.v1.ReclaimSpaceResponse
-	15, // 24: volumemanager.provider.v1.KeyRotatorService.RotateKey:output_type -> volumemanager.provider.v1.RotateKeyResponse
-	17, // 25: volumemanager.provider.v1.VolumeListerService.ListScopes:output_type -> volumemanager.provider.v1.ListScopesResponse
-	19, // 26: volumemanager.provider.v1.VolumeListerService.ListVolumes:output_type -> volumemanager.provider.v1.ListVolumesResponse
-	22, // 27: volumemanager.provider.v1.VolumeListerService.IdentifyVolume:output_type -> volumemanager.provider.v1.IdentifyVolumeResponse
-	18, // [18:28] is the sub-list for method output_type
-	8,  // [8:18] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	36, // 6: volumemanager.provider.v1.Disk.created:type_name -> google.protobuf.Timestamp
+	36, // 7: volumemanager.provider.v1.Disk.last_detached:type_name -> google.protobuf.Timestamp
+	23, // 8: volumemanager.provider.v1.ConvertTagsRequest.tags:type_name -> volumemanager.provider.v1.Tag
+	26, // 9: volumemanager.provider.v1.ConvertTagsResponse.results:type_name -> volumemanager.provider.v1.ConvertedTag
+	23, // 10: volumemanager.provider.v1.ConvertedTag.tag:type_name -> volumemanager.provider.v1.Tag
+	29, // 11: volumemanager.provider.v1.GetTagsResponse.disk:type_name -> volumemanager.provider.v1.DiskTags
+	33, // 12: volumemanager.provider.v1.DiskTags.tags:type_name -> volumemanager.provider.v1.DiskTags.TagsEntry
+	29, // 13: volumemanager.provider.v1.UpdateTagsRequest.disk:type_name -> volumemanager.provider.v1.DiskTags
+	34, // 14: volumemanager.provider.v1.UpdateTagsRequest.remove:type_name -> volumemanager.provider.v1.UpdateTagsRequest.RemoveEntry
+	35, // 15: volumemanager.provider.v1.UpdateTagsRequest.set:type_name -> volumemanager.provider.v1.UpdateTagsRequest.SetEntry
+	0,  // 16: volumemanager.provider.v1.ProviderService.GetInfo:input_type -> volumemanager.provider.v1.GetInfoRequest
+	2,  // 17: volumemanager.provider.v1.ProviderService.Configure:input_type -> volumemanager.provider.v1.ConfigureRequest
+	4,  // 18: volumemanager.provider.v1.ProviderService.WatchClaims:input_type -> volumemanager.provider.v1.WatchClaimsRequest
+	10, // 19: volumemanager.provider.v1.ProviderService.CheckOperation:input_type -> volumemanager.provider.v1.CheckOperationRequest
+	7,  // 20: volumemanager.provider.v1.PVLabelerService.GetLabelsForVolume:input_type -> volumemanager.provider.v1.GetLabelsForVolumeRequest
+	12, // 21: volumemanager.provider.v1.SpaceReclaimerService.ReclaimSpace:input_type -> volumemanager.provider.v1.ReclaimSpaceRequest
+	14, // 22: volumemanager.provider.v1.KeyRotatorService.RotateKey:input_type -> volumemanager.provider.v1.RotateKeyRequest
+	16, // 23: volumemanager.provider.v1.VolumeListerService.ListScopes:input_type -> volumemanager.provider.v1.ListScopesRequest
+	18, // 24: volumemanager.provider.v1.VolumeListerService.ListVolumes:input_type -> volumemanager.provider.v1.ListVolumesRequest
+	21, // 25: volumemanager.provider.v1.VolumeListerService.IdentifyVolume:input_type -> volumemanager.provider.v1.IdentifyVolumeRequest
+	24, // 26: volumemanager.provider.v1.VolumeTaggerService.ConvertTags:input_type -> volumemanager.provider.v1.ConvertTagsRequest
+	27, // 27: volumemanager.provider.v1.VolumeTaggerService.GetTags:input_type -> volumemanager.provider.v1.GetTagsRequest
+	30, // 28: volumemanager.provider.v1.VolumeTaggerService.UpdateTags:input_type -> volumemanager.provider.v1.UpdateTagsRequest
+	1,  // 29: volumemanager.provider.v1.ProviderService.GetInfo:output_type -> volumemanager.provider.v1.GetInfoResponse
+	3,  // 30: volumemanager.provider.v1.ProviderService.Configure:output_type -> volumemanager.provider.v1.ConfigureResponse
+	5,  // 31: volumemanager.provider.v1.ProviderService.WatchClaims:output_type -> volumemanager.provider.v1.WatchClaimsResponse
+	11, // 32: volumemanager.provider.v1.ProviderService.CheckOperation:output_type -> volumemanager.provider.v1.CheckOperationResponse
+	8,  // 33: volumemanager.provider.v1.PVLabelerService.GetLabelsForVolume:output_type -> volumemanager.provider.v1.GetLabelsForVolumeResponse
+	13, // 34: volumemanager.provider.v1.SpaceReclaimerService.ReclaimSpace:output_type -> volumemanager.provider.v1.ReclaimSpaceResponse
+	15, // 35: volumemanager.provider.v1.KeyRotatorService.RotateKey:output_type -> volumemanager.provider.v1.RotateKeyResponse
+	17, // 36: volumemanager.provider.v1.VolumeListerService.ListScopes:output_type -> volumemanager.provider.v1.ListScopesResponse
+	19, // 37: volumemanager.provider.v1.VolumeListerService.ListVolumes:output_type -> volumemanager.provider.v1.ListVolumesResponse
+	22, // 38: volumemanager.provider.v1.VolumeListerService.IdentifyVolume:output_type -> volumemanager.provider.v1.IdentifyVolumeResponse
+	25, // 39: volumemanager.provider.v1.VolumeTaggerService.ConvertTags:output_type -> volumemanager.provider.v1.ConvertTagsResponse
+	28, // 40: volumemanager.provider.v1.VolumeTaggerService.GetTags:output_type -> volumemanager.provider.v1.GetTagsResponse
+	31, // 41: volumemanager.provider.v1.VolumeTaggerService.UpdateTags:output_type -> volumemanager.provider.v1.UpdateTagsResponse
+	29, // [29:42] is the sub-list for method output_type
+	16, // [16:29] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_volumemanager_provider_v1_provider_proto_init() }
@@ -1492,9 +2026,9 @@ func file_volumemanager_provider_v1_provider_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_volumemanager_provider_v1_provider_proto_rawDesc), len(file_volumemanager_provider_v1_provider_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   36,
 			NumExtensions: 0,
-			NumServices:   5,
+			NumServices:   6,
 		},
 		GoTypes:           file_volumemanager_provider_v1_provider_proto_goTypes,
 		DependencyIndexes: file_volumemanager_provider_v1_provider_proto_depIdxs,

@@ -758,3 +758,191 @@ var VolumeListerService_ServiceDesc = grpc.ServiceDesc{
 	Streams:  []grpc.StreamDesc{},
 	Metadata: "volumemanager/provider/v1/provider.proto",
 }
+
+const (
+	VolumeTaggerService_ConvertTags_FullMethodName = "/volumemanager.provider.v1.VolumeTaggerService/ConvertTags"
+	VolumeTaggerService_GetTags_FullMethodName     = "/volumemanager.provider.v1.VolumeTaggerService/GetTags"
+	VolumeTaggerService_UpdateTags_FullMethodName  = "/volumemanager.provider.v1.VolumeTaggerService/UpdateTags"
+)
+
+// VolumeTaggerServiceClient is the client API for VolumeTaggerService service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// The capability "VolumeTagger".
+type VolumeTaggerServiceClient interface {
+	// Spells tags as the storage system needs them, and refuses those that must not be set. It makes no request.
+	ConvertTags(ctx context.Context, in *ConvertTagsRequest, opts ...grpc.CallOption) (*ConvertTagsResponse, error)
+	// Returns all the tags of a volume's disk. It must not write anything.
+	GetTags(ctx context.Context, in *GetTagsRequest, opts ...grpc.CallOption) (*GetTagsResponse, error)
+	// Changes some tags, and leaves all others as they are. It must refuse a key that ConvertTags would change or refuse.
+	UpdateTags(ctx context.Context, in *UpdateTagsRequest, opts ...grpc.CallOption) (*UpdateTagsResponse, error)
+}
+
+type volumeTaggerServiceClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewVolumeTaggerServiceClient(cc grpc.ClientConnInterface) VolumeTaggerServiceClient {
+	return &volumeTaggerServiceClient{cc}
+}
+
+func (c *volumeTaggerServiceClient) ConvertTags(ctx context.Context, in *ConvertTagsRequest, opts ...grpc.CallOption) (*ConvertTagsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConvertTagsResponse)
+	err := c.cc.Invoke(ctx, VolumeTaggerService_ConvertTags_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *volumeTaggerServiceClient) GetTags(ctx context.Context, in *GetTagsRequest, opts ...grpc.CallOption) (*GetTagsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetTagsResponse)
+	err := c.cc.Invoke(ctx, VolumeTaggerService_GetTags_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *volumeTaggerServiceClient) UpdateTags(ctx context.Context, in *UpdateTagsRequest, opts ...grpc.CallOption) (*UpdateTagsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateTagsResponse)
+	err := c.cc.Invoke(ctx, VolumeTaggerService_UpdateTags_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// VolumeTaggerServiceServer is the server API for VolumeTaggerService service.
+// All implementations must embed UnimplementedVolumeTaggerServiceServer
+// for forward compatibility.
+//
+// The capability "VolumeTagger".
+type VolumeTaggerServiceServer interface {
+	// Spells tags as the storage system needs them, and refuses those that must not be set. It makes no request.
+	ConvertTags(context.Context, *ConvertTagsRequest) (*ConvertTagsResponse, error)
+	// Returns all the tags of a volume's disk. It must not write anything.
+	GetTags(context.Context, *GetTagsRequest) (*GetTagsResponse, error)
+	// Changes some tags, and leaves all others as they are. It must refuse a key that ConvertTags would change or refuse.
+	UpdateTags(context.Context, *UpdateTagsRequest) (*UpdateTagsResponse, error)
+	mustEmbedUnimplementedVolumeTaggerServiceServer()
+}
+
+// UnimplementedVolumeTaggerServiceServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedVolumeTaggerServiceServer struct{}
+
+func (UnimplementedVolumeTaggerServiceServer) ConvertTags(context.Context, *ConvertTagsRequest) (*ConvertTagsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ConvertTags not implemented")
+}
+func (UnimplementedVolumeTaggerServiceServer) GetTags(context.Context, *GetTagsRequest) (*GetTagsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTags not implemented")
+}
+func (UnimplementedVolumeTaggerServiceServer) UpdateTags(context.Context, *UpdateTagsRequest) (*UpdateTagsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateTags not implemented")
+}
+func (UnimplementedVolumeTaggerServiceServer) mustEmbedUnimplementedVolumeTaggerServiceServer() {}
+func (UnimplementedVolumeTaggerServiceServer) testEmbeddedByValue()                             {}
+
+// UnsafeVolumeTaggerServiceServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to VolumeTaggerServiceServer will
+// result in compilation errors.
+type UnsafeVolumeTaggerServiceServer interface {
+	mustEmbedUnimplementedVolumeTaggerServiceServer()
+}
+
+func RegisterVolumeTaggerServiceServer(s grpc.ServiceRegistrar, srv VolumeTaggerServiceServer) {
+	// If the following call panics, it indicates UnimplementedVolumeTaggerServiceServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&VolumeTaggerService_ServiceDesc, srv)
+}
+
+func _VolumeTaggerService_ConvertTags_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConvertTagsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VolumeTaggerServiceServer).ConvertTags(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VolumeTaggerService_ConvertTags_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VolumeTaggerServiceServer).ConvertTags(ctx, req.(*ConvertTagsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VolumeTaggerService_GetTags_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetTagsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VolumeTaggerServiceServer).GetTags(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VolumeTaggerService_GetTags_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VolumeTaggerServiceServer).GetTags(ctx, req.(*GetTagsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _VolumeTaggerService_UpdateTags_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateTagsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(VolumeTaggerServiceServer).UpdateTags(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: VolumeTaggerService_UpdateTags_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(VolumeTaggerServiceServer).UpdateTags(ctx, req.(*UpdateTagsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// VolumeTaggerService_ServiceDesc is the grpc.ServiceDesc for VolumeTaggerService service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var VolumeTaggerService_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "volumemanager.provider.v1.VolumeTaggerService",
+	HandlerType: (*VolumeTaggerServiceServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "ConvertTags",
+			Handler:    _VolumeTaggerService_ConvertTags_Handler,
+		},
+		{
+			MethodName: "GetTags",
+			Handler:    _VolumeTaggerService_GetTags_Handler,
+		},
+		{
+			MethodName: "UpdateTags",
+			Handler:    _VolumeTaggerService_UpdateTags_Handler,
+		},
+	},
+	Streams:  []grpc.StreamDesc{},
+	Metadata: "volumemanager/provider/v1/provider.proto",
+}
