@@ -32,6 +32,9 @@ type Request struct {
 	Scope string
 	// Keys are the volume IDs or disk names in the request.
 	Keys []string
+	// Write is the name of a call that changes tags, and TagKeys are the keys that it has.
+	Write   string
+	TagKeys []string
 }
 
 // cloud holds the state that the EC2 and GCE simulators have in common.
@@ -47,6 +50,12 @@ type cloud struct {
 	pageSize   int
 	requests   []Request
 	refused    []string
+	intercept  func(Request)
+
+	writeFault Fault
+	denied     []string
+	readLag    time.Duration
+	pastTags   map[string][]pastTags
 }
 
 // Service is a cloud's metadata or token service. It has its own faults and requests, apart from the cloud's API.
@@ -110,14 +119,28 @@ func statusOf(fault Fault) int {
 
 // receive records a request, waits for the configured latency, and returns the fault to respond with.
 func (c *cloud) receive(r *http.Request, scope string, keys []string) Fault {
+	return c.receiveRequest(r, Request{Scope: scope, Keys: keys})
+}
+
+func (c *cloud) receiveRequest(r *http.Request, request Request) Fault {
 	c.mu.Lock()
-	c.requests = append(c.requests, Request{At: time.Now(), Scope: scope, Keys: keys})
-	fault, wait := c.fault, c.latency
+	request.At = time.Now()
+	c.requests = append(c.requests, request)
+	fault, wait, intercept := c.fault, c.latency, c.intercept
+	if request.Write != "" {
+		fault = cmp.Or(fault, c.writeFault)
+		if slices.ContainsFunc(c.denied, func(key string) bool { return slices.Contains(request.Keys, key) }) {
+			fault = Denied
+		}
+	}
 	if c.healthyFor > 0 {
 		c.healthyFor--
 		fault = Healthy
 	}
 	c.mu.Unlock()
+	if intercept != nil {
+		intercept(request)
+	}
 	if fault == Hanging {
 		wait = time.Hour
 	}

@@ -85,13 +85,15 @@ func (v Volume) MarshalXML(encoder *xml.Encoder, start xml.StartElement) error {
 	return encoder.EncodeElement(item, start)
 }
 
-// EC2 simulates DescribeVolumes for all regions. It reads the region from the request's signature.
+// EC2 simulates DescribeVolumes, CreateTags and DeleteTags for all regions. It reads the region from the request's
+// signature.
 type EC2 struct {
 	cloud
 	volumes map[string]map[string]Volume
 	// listings has the results of unfiltered requests, so that they are not sorted again for each page.
-	listings map[ec2Listing][]Volume
-	bucket   *rate.Limiter
+	listings   map[ec2Listing][]Volume
+	bucket     *rate.Limiter
+	tagBuckets map[string]*rate.Limiter
 }
 
 type ec2Listing struct {
@@ -99,14 +101,19 @@ type ec2Listing struct {
 	includeManaged bool
 }
 
-// NewEC2 starts an EC2 simulator with the real rate limit: a bucket of 100 requests that refills at 20 a second.
+// NewEC2 starts an EC2 simulator with the real rate limits: buckets of 100 requests that refill at 20 a second for
+// reads, and at 10 for each tag action.
 func NewEC2(t Cleaner) *EC2 {
 	e := &EC2{
 		volumes:  map[string]map[string]Volume{},
 		listings: map[ec2Listing][]Volume{},
 		bucket:   rate.NewLimiter(20, 100),
+		tagBuckets: map[string]*rate.Limiter{
+			"CreateTags": rate.NewLimiter(10, 100),
+			"DeleteTags": rate.NewLimiter(10, 100),
+		},
 	}
-	e.serve(t, http.HandlerFunc(e.describeVolumes))
+	e.serve(t, http.HandlerFunc(e.handle))
 	return e
 }
 
@@ -123,56 +130,78 @@ func (e *EC2) Add(region string, volumes ...Volume) {
 	}
 }
 
-func (e *EC2) describeVolumes(w http.ResponseWriter, r *http.Request) {
-	reject := func(status int, code, message string) {
-		w.WriteHeader(status)
-		fmt.Fprintf(w, "<Response><Errors><Error><Code>%s</Code><Message>%s</Message></Error></Errors>"+
-			"<RequestID>sim</RequestID></Response>", code, message)
+func rejectEC2(w http.ResponseWriter, status int, code, message string) {
+	w.WriteHeader(status)
+	fmt.Fprintf(w, "<Response><Errors><Error><Code>%s</Code><Message>%s</Message></Error></Errors>"+
+		"<RequestID>sim</RequestID></Response>", code, message)
+}
+
+// rejectFault responds with an error, and returns true, if there is a fault or the bucket is empty.
+func rejectFault(w http.ResponseWriter, fault Fault, bucket *rate.Limiter) bool {
+	switch {
+	case fault == Throttling, !bucket.Allow():
+		rejectEC2(w, http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded.")
+	case fault == Denied:
+		rejectEC2(w, http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation.")
+	case fault != Healthy:
+		rejectEC2(w, http.StatusServiceUnavailable, "Unavailable", "The server is overloaded.")
+	default:
+		return false
 	}
-	formValues := func(prefix string) (values []string) {
-		for i := 1; r.PostFormValue(fmt.Sprint(prefix, i)) != ""; i++ {
-			values = append(values, r.PostFormValue(fmt.Sprint(prefix, i)))
-		}
-		return values
+	return true
+}
+
+func formValues(r *http.Request, prefix string) (values []string) {
+	for i := 1; r.PostFormValue(fmt.Sprint(prefix, i)) != ""; i++ {
+		values = append(values, r.PostFormValue(fmt.Sprint(prefix, i)))
 	}
+	return values
+}
+
+func (e *EC2) handle(w http.ResponseWriter, r *http.Request) {
 	signed := signedRegion.FindStringSubmatch(r.Header.Get("Authorization"))
-	if signed == nil {
-		reject(http.StatusUnauthorized, "AuthFailure", "The request is not signed.")
-		return
+	switch action := r.PostFormValue("Action"); {
+	case signed == nil:
+		rejectEC2(w, http.StatusUnauthorized, "AuthFailure", "The request is not signed.")
+	case action == "DescribeVolumes":
+		e.describeVolumes(w, r, signed[1])
+	case e.tagBuckets[action] != nil:
+		e.writeTags(w, r, signed[1], action)
+	default:
+		rejectEC2(w, http.StatusBadRequest, "InvalidAction", "The action is not simulated.")
 	}
-	region := signed[1]
-	filter := formValues("Filter.1.Value.")
-	ids := formValues("VolumeId.")
+}
+
+func (e *EC2) describeVolumes(w http.ResponseWriter, r *http.Request, region string) {
+	filter := formValues(r, "Filter.1.Value.")
+	ids := formValues(r, "VolumeId.")
 	fault := e.receive(r, region, slices.Concat(filter, ids))
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
-	case fault == Throttling, !e.bucket.Allow():
-		reject(http.StatusServiceUnavailable, "RequestLimitExceeded", "Request limit exceeded.")
-	case fault == Denied:
-		reject(http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation.")
-	case fault != Healthy:
-		reject(http.StatusServiceUnavailable, "Unavailable", "The server is overloaded.")
-	case r.PostFormValue("Action") != "DescribeVolumes":
-		reject(http.StatusBadRequest, "InvalidAction", "Only DescribeVolumes is simulated.")
+	case rejectFault(w, fault, e.bucket):
 	case len(filter) > 0 && r.PostFormValue("Filter.1.Name") != "volume-id":
-		reject(http.StatusBadRequest, "InvalidParameterValue", "Only the filter volume-id is simulated.")
+		rejectEC2(w, http.StatusBadRequest, "InvalidParameterValue", "Only the filter volume-id is simulated.")
 	case len(filter) > 200:
-		reject(http.StatusBadRequest, "FilterLimitExceeded", "The maximum number of filter values is 200.")
+		rejectEC2(w, http.StatusBadRequest, "FilterLimitExceeded", "The maximum number of filter values is 200.")
 	case e.refuses(filter):
-		reject(http.StatusBadRequest, "InvalidParameterValue", "A filter value is not valid.")
+		rejectEC2(w, http.StatusBadRequest, "InvalidParameterValue", "A filter value is not valid.")
 	case slices.ContainsFunc(ids, func(id string) bool { return e.volumes[region][id].ID == "" }):
-		reject(http.StatusBadRequest, "InvalidVolume.NotFound", "A volume does not exist.")
+		rejectEC2(w, http.StatusBadRequest, "InvalidVolume.NotFound", "A volume does not exist.")
 	default:
 		includeManaged := len(ids) > 0 || r.PostFormValue("IncludeManagedResources") == "true"
 		found := e.match(region, slices.Concat(filter, ids), includeManaged)
 		from, to, next := e.page(len(found), r.PostFormValue("NextToken"), r.PostFormValue("MaxResults"))
+		page := slices.Clone(found[from:to])
+		for i, v := range page {
+			page[i].Tags = e.visibleTags(v.ID, v.Tags)
+		}
 		_ = xml.NewEncoder(w).Encode(struct {
 			XMLName   xml.Name `xml:"DescribeVolumesResponse"`
 			Volumes   []Volume `xml:"volumeSet>item"`
 			NextToken string   `xml:"nextToken,omitempty"`
-		}{Volumes: found[from:to], NextToken: next})
+		}{Volumes: page, NextToken: next})
 	}
 }
 

@@ -102,6 +102,7 @@ func NewGCE(t Cleaner, project, zone string) *GCE {
 	})
 	mux.HandleFunc("GET /compute/v1/projects/{project}/aggregated/disks", g.aggregatedList)
 	mux.HandleFunc("POST /compute/v1/projects/{project}/{kind}/{location}/disks/{name}/updateKmsKey", g.updateKmsKey)
+	mux.HandleFunc("POST /compute/v1/projects/{project}/{kind}/{location}/disks/{name}/setLabels", g.setLabels)
 	mux.HandleFunc("GET /compute/v1/projects/{project}/{kind}/{location}/operations/{name}", g.getOperation)
 	g.serve(t, mux)
 	g.Auth.URL = g.URL
@@ -151,7 +152,12 @@ func writeGCEError(w http.ResponseWriter, status int, reason, message string) {
 // admit applies the checks and faults that all API requests share. If the request fails one, admit writes the error
 // response and returns false.
 func (g *GCE) admit(w http.ResponseWriter, r *http.Request, names []string) bool {
-	fault := g.receive(r, r.PathValue("project"), names)
+	return g.admitRequest(w, r, Request{Keys: names})
+}
+
+func (g *GCE) admitRequest(w http.ResponseWriter, r *http.Request, request Request) bool {
+	request.Scope = r.PathValue("project")
+	fault := g.receiveRequest(r, request)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch {
@@ -161,7 +167,7 @@ func (g *GCE) admit(w http.ResponseWriter, r *http.Request, names []string) bool
 		writeGCEError(w, http.StatusRequestURITooLong, "badRequest", "The URL is too long")
 	case len(r.URL.Query().Get("filter")) > maxFilterLength:
 		writeGCEError(w, http.StatusBadRequest, "invalid", "The filter is longer than 4096 characters")
-	case g.refuses(names):
+	case g.refuses(request.Keys):
 		writeGCEError(w, http.StatusBadRequest, "invalid", "A disk name is not valid")
 	case fault == Throttling:
 		writeGCEError(w, http.StatusForbidden, "rateLimitExceeded", "Quota exceeded for list requests per minute")
@@ -228,7 +234,7 @@ func (g *GCE) aggregatedList(w http.ResponseWriter, r *http.Request) {
 	from, to, next := g.page(len(found), token, r.FormValue("maxResults"))
 	byScope := map[string][]object{}
 	for _, d := range found[from:to] {
-		byScope[d.scope()] = append(byScope[d.scope()], describeDisk(project, d))
+		byScope[d.scope()] = append(byScope[d.scope()], g.describeDisk(project, d))
 	}
 	items["zones/asia-east1-a"] = object{"warning": object{"code": "NO_RESULTS_ON_PAGE"}}
 	for scope, disks := range byScope {
@@ -241,7 +247,7 @@ func (g *GCE) aggregatedList(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, http.StatusOK, body)
 }
 
-func describeDisk(project string, d *Disk) object {
+func (g *GCE) describeDisk(project string, d *Disk) object {
 	base := "https://www.googleapis.com/compute/v1/projects/" + project + "/"
 	item := object{
 		"name":     d.Name,
@@ -258,8 +264,10 @@ func describeDisk(project string, d *Disk) object {
 	if d.Description != "" {
 		item["description"] = d.Description
 	}
-	if d.Labels != nil {
-		item["labels"] = d.Labels
+	labels := g.visibleTags(d.path(project), d.Labels)
+	item["labelFingerprint"] = fingerprintOf(labels)
+	if labels != nil {
+		item["labels"] = labels
 	}
 	if d.AttachedTo != "" {
 		item["users"] = []string{base + "zones/" + d.Zones[0] + "/instances/" + d.AttachedTo}

@@ -3,12 +3,11 @@ package sim
 import (
 	"encoding/json"
 	"net/http"
-	"slices"
 
 	"github.com/google/uuid"
 )
 
-// gceOperations holds the key updates by request ID, which is also the operation's name.
+// gceOperations holds the operations by name. That of a key update is its request ID.
 type gceOperations struct {
 	byID     map[string]*gceOperation
 	failNext int
@@ -16,13 +15,14 @@ type gceOperations struct {
 	refusal string
 }
 
-// gceOperation is a key update. It finishes when it is first polled, so a client that does not wait rotates nothing.
+// gceOperation finishes when it is first polled, so a client that does not wait rotates nothing.
 type gceOperation struct {
 	disk        *Disk
+	finish      func()
 	done, fails bool
 }
 
-// FailOperations makes the next n key updates start successfully and then finish with an error.
+// FailOperations makes the next n operations start successfully and then finish with an error.
 func (g *GCE) FailOperations(n int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -65,27 +65,40 @@ func (g *GCE) updateKmsKey(w http.ResponseWriter, r *http.Request) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	disks := g.disks[r.PathValue("project")][name]
-	i := slices.IndexFunc(disks, func(d *Disk) bool { return d.scope() == requestScope(r) })
-	switch {
+	switch d := g.diskOf(r); {
 	case uuid.Validate(id) != nil || id == uuid.Nil.String():
 		writeGCEError(w, http.StatusBadRequest, "invalid", "The requestId must be a UUID other than zero")
-	case i < 0:
+	case d == nil:
 		writeGCEError(w, http.StatusNotFound, "notFound", "The disk was not found")
 	case g.operations.refusal != "":
 		writeGCEError(w, http.StatusBadRequest, g.operations.refusal, "The key cannot be updated")
-	case disks[i].KMSKey == "":
+	case d.KMSKey == "":
 		writeGCEError(w, http.StatusBadRequest, "invalid", "The disk has no customer-managed key")
 	default:
-		if g.operations.byID == nil {
-			g.operations.byID = map[string]*gceOperation{}
-		}
-		if g.operations.byID[id] == nil {
-			g.operations.byID[id] = &gceOperation{disk: disks[i], fails: g.operations.failNext > 0}
-			g.operations.failNext--
-		}
-		g.operations.byID[id].write(w, id)
+		g.startOperation(id, d, func() { d.Rotations++ }).write(w, id)
 	}
+}
+
+// diskOf returns the disk in a request's path, or nil. The caller holds the lock.
+func (g *GCE) diskOf(r *http.Request) *Disk {
+	for _, d := range g.disks[r.PathValue("project")][r.PathValue("name")] {
+		if d.scope() == requestScope(r) {
+			return d
+		}
+	}
+	return nil
+}
+
+// startOperation returns the existing operation if the name has been used. The caller holds the lock.
+func (g *GCE) startOperation(name string, d *Disk, finish func()) *gceOperation {
+	if g.operations.byID == nil {
+		g.operations.byID = map[string]*gceOperation{}
+	}
+	if g.operations.byID[name] == nil {
+		g.operations.byID[name] = &gceOperation{disk: d, finish: finish, fails: g.operations.failNext > 0}
+		g.operations.failNext--
+	}
+	return g.operations.byID[name]
 }
 
 func (g *GCE) getOperation(w http.ResponseWriter, r *http.Request) {
@@ -100,7 +113,7 @@ func (g *GCE) getOperation(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if !op.done && !op.fails {
-		op.disk.Rotations++
+		op.finish()
 	}
 	op.done = true
 	op.write(w, r.PathValue("name"))
