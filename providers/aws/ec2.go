@@ -60,7 +60,7 @@ func (p *Provider) describeVolumes(ctx context.Context, region string, ids []str
 	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx, inRegion)
 		if err != nil {
-			return nil, classifyError(region, err)
+			return nil, classifyError("DescribeVolumes", region, err)
 		}
 		for _, v := range page.Volumes {
 			found[aws.ToString(v.VolumeId)] = &v
@@ -81,14 +81,14 @@ func (c plainBodyClient) Do(request *http.Request) (*http.Response, error) {
 	return c.HTTPClient.Do(request)
 }
 
-// classifyError gives a DescribeVolumes error its [pluginsdk.ErrorKind], and has a bad request split.
-func classifyError(region string, err error) error {
+// classifyError gives the error of an action its [pluginsdk.ErrorKind], and has a bad request split.
+func classifyError(action, region string, err error) error {
 	status, code := statusAndCode(err)
 	if apiErr, ok := errors.AsType[smithy.APIError](err); ok {
 		err = apiErr
 	}
 	withKind := func(kind pluginsdk.ErrorKind) error {
-		return pluginsdk.Errorf(kind, "ec2:DescribeVolumes in %s: %w", region, err)
+		return pluginsdk.Errorf(kind, "ec2:%s in %s: %w", action, region, err)
 	}
 	// EC2 sends some of these with a 400, although no smaller request would succeed.
 	deniedCodes := []string{
@@ -100,6 +100,8 @@ func classifyError(region string, err error) error {
 		return withKind(pluginsdk.Throttled)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, slices.Contains(deniedCodes, code):
 		return withKind(pluginsdk.PermissionDenied)
+	case code == "InvalidVolume.NotFound":
+		return batch.Split(withKind(pluginsdk.NotFound))
 	case status == http.StatusBadRequest, status == http.StatusRequestEntityTooLarge:
 		return batch.Split(withKind(pluginsdk.Unavailable))
 	}

@@ -35,7 +35,7 @@ func (p *Provider) ListVolumes(ctx context.Context, region, pageToken string) (p
 	}
 	response, err := p.client.DescribeVolumes(ctx, input, inRegion)
 	if err != nil {
-		return pluginsdk.DiskPage{}, classifyError(region, err)
+		return pluginsdk.DiskPage{}, classifyError("DescribeVolumes", region, err)
 	}
 	page := pluginsdk.DiskPage{NextPageToken: aws.ToString(response.NextToken)}
 	for i := range response.Volumes {
@@ -61,10 +61,7 @@ func (*Provider) IdentifyVolume(_ context.Context, pv *v1.PersistentVolume) (plu
 }
 
 func describeDisk(v *types.Volume) pluginsdk.Disk {
-	tags := make(map[string]string, len(v.Tags))
-	for _, tag := range v.Tags {
-		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
-	}
+	tags := tagsOf(v)
 	attached := slices.ContainsFunc(v.Attachments, func(attachment types.VolumeAttachment) bool {
 		return attachment.State != types.VolumeAttachmentStateDetached
 	})

@@ -1,5 +1,5 @@
-// Package aws lists EBS volumes, and looks up their zones and region. It depends on the EC2 API and the plugin SDK, and
-// must not know about the manager.
+// Package aws lists and tags EBS volumes, and looks up their zones and region. It depends on the EC2 API and the plugin
+// SDK, and must not know about the manager.
 package aws
 
 import (
@@ -15,6 +15,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"golang.org/x/sync/singleflight"
 	v1 "k8s.io/api/core/v1"
 
@@ -41,11 +42,13 @@ func Info() pluginsdk.Info {
 	}
 }
 
-// Provider is a PVLabeler and a VolumeLister. Its zero value is ready to be configured.
+// Provider is a PVLabeler, a VolumeLister and a VolumeTagger. Its zero value is ready to be configured.
 type Provider struct {
 	awsConfig aws.Config
 	client    *ec2.Client
-	volumes   *batch.Batcher[volumesByID]
+	// Tags are read apart from zones, so that their backlog or their backoff delays no zone.
+	volumes, tagReads *batch.Batcher[volumesByID]
+	tagWrites         *batch.Batcher[struct{}]
 	// timeout replaces requestTimeout in tests.
 	timeout time.Duration
 
@@ -99,8 +102,10 @@ func (p *Provider) Configure(ctx context.Context, config pluginsdk.Config) error
 		}
 	})
 	// EC2 limits the whole account with one token bucket, which holds 100 requests and refills at 20 a second. The
-	// batcher's defaults use 40% of both the burst and the rate.
+	// batcher's defaults use 40% of both the burst and the rate, and the tags get another 20%.
 	p.volumes = batch.New(batch.Options{MaxKeys: maxFilterValues}, p.describeVolumes)
+	p.tagReads = batch.New(batch.Options{MaxKeys: maxFilterValues, RequestsPerSecond: 4, Burst: 20}, p.describeVolumes)
+	p.tagWrites = p.newTagWriter()
 	return nil
 }
 
@@ -110,33 +115,42 @@ func (p *Provider) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolu
 	if id == "" {
 		return nil, err
 	}
-	account, err := p.loadAccount(ctx)
+	found, region, err := p.findVolume(ctx, p.volumes, id)
 	if err != nil {
 		return nil, err
+	}
+	zones, err := zonesOf(found)
+	if err != nil {
+		return nil, pluginsdk.Errorf(pluginsdk.Unavailable, "the zones of volume %s are uncertain: %w", id, err)
+	}
+	labels := map[string]string{v1.LabelTopologyZone: strings.Join(zones, "__"), v1.LabelTopologyRegion: region}
+	_, outpostID, onOutpost := strings.Cut(aws.ToString(found.OutpostArn), "outpost/")
+	if onOutpost && pluginsdk.SourceOf(pv).CSIDriver != autoModeDriver {
+		labels[outpostLabel] = outpostID
+	}
+	return labels, nil
+}
+
+// findVolume looks in each region in turn.
+func (p *Provider) findVolume(
+	ctx context.Context, reads *batch.Batcher[volumesByID], id string,
+) (found *types.Volume, region string, err error) {
+	account, err := p.loadAccount(ctx)
+	if err != nil {
+		return nil, "", err
 	}
 	// Volume IDs are unique, so an error in one region matters only if no other region has the volume.
 	var firstErr error
 	for _, region := range account.regions {
-		volumes, err := p.volumes.Do(ctx, region, id)
+		volumes, err := reads.Do(ctx, region, id)
+		if found, ok := volumes[id]; ok {
+			return found, region, nil
+		}
 		firstErr = cmp.Or(firstErr, err)
-		found, ok := volumes[id]
-		if !ok {
-			continue
-		}
-		zones, err := zonesOf(found)
-		if err != nil {
-			return nil, pluginsdk.Errorf(pluginsdk.Unavailable, "the zones of volume %s are uncertain: %w", id, err)
-		}
-		labels := map[string]string{v1.LabelTopologyZone: strings.Join(zones, "__"), v1.LabelTopologyRegion: region}
-		_, outpostID, onOutpost := strings.Cut(aws.ToString(found.OutpostArn), "outpost/")
-		if onOutpost && pluginsdk.SourceOf(pv).CSIDriver != autoModeDriver {
-			labels[outpostLabel] = outpostID
-		}
-		return labels, nil
 	}
 	if firstErr != nil {
-		return nil, firstErr
+		return nil, "", firstErr
 	}
-	return nil, pluginsdk.Errorf(pluginsdk.NotFound,
+	return nil, "", pluginsdk.Errorf(pluginsdk.NotFound,
 		"volume %s was not found in %s", id, strings.Join(account.regions, " or "))
 }

@@ -134,7 +134,7 @@ func TestOneRefusedIDDoesNotFailItsBatch(t *testing.T) {
 	calls.Wait()
 }
 
-func TestAgainstMoto(t *testing.T) {
+func newProviderOnMoto(t *testing.T) *Provider {
 	port := fmt.Sprint(h.FreePort())
 	moto := h.StartProcess(t, nil, h.Tool(t, "moto_server"), "--host", "127.0.0.1", "--port", port)
 	endpoint := "http://127.0.0.1:" + port
@@ -145,7 +145,11 @@ func TestAgainstMoto(t *testing.T) {
 		}
 		return response.Body.Close()
 	})
-	p := newProvider(t, h.StartClouds(t), endpoint)
+	return newProvider(t, h.StartClouds(t), endpoint)
+}
+
+func TestAgainstMoto(t *testing.T) {
+	p := newProviderOnMoto(t)
 	for zone, region := range map[string]string{"us-west-2b": "us-west-2", "eu-west-1c": "eu-west-1"} {
 		input := &ec2.CreateVolumeInput{AvailabilityZone: &zone, Size: aws.Int32(1)}
 		created := h.Must(p.client.CreateVolume(t.Context(), input, func(o *ec2.Options) { o.Region = region }))(t)

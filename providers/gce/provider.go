@@ -1,5 +1,5 @@
-// Package gce lists Compute Engine persistent disks, looks up their zones and region, and rotates their encryption
-// keys. It depends on the Compute API and the plugin SDK, and must not know about the manager.
+// Package gce lists and labels Compute Engine persistent disks, looks up their zones and region, and rotates their
+// encryption keys. It depends on the Compute API and the plugin SDK, and must not know about the manager.
 package gce
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/metadata"
+	"golang.org/x/time/rate"
 	"google.golang.org/api/option"
 	v1 "k8s.io/api/core/v1"
 
@@ -38,9 +39,11 @@ func Info() pluginsdk.Info {
 	}
 }
 
-// Provider is a PVLabeler, a KeyRotator and a VolumeLister. Its zero value is ready to be configured.
+// Provider is a PVLabeler, a KeyRotator, a VolumeLister and a VolumeTagger. Its zero value is ready to be configured.
 type Provider struct {
-	searches *batch.Batcher[*searchResult]
+	// Tags are read apart from zones, so that their backlog or their backoff delays no zone.
+	searches, tagReads *batch.Batcher[*searchResult]
+	labelWrites        *rate.Limiter
 	// The clients and the default project and region are loaded on first use, because the metadata server may be
 	// unreachable at startup.
 	clients         lazy[*clients]
@@ -88,6 +91,9 @@ func (p *Provider) Configure(_ context.Context, config pluginsdk.Config) error {
 		return p.connect(context.WithoutCancel(ctx), settings.Endpoint)
 	}
 	p.searches = batch.New(batch.Options{MaxKeys: pageSize, MaxBytes: maxNamesLength}, p.searchDisks)
+	tagReads := batch.Options{MaxKeys: pageSize, MaxBytes: maxNamesLength, RequestsPerSecond: 4, Burst: 20}
+	p.tagReads = batch.New(tagReads, p.searchDisks)
+	p.labelWrites = rate.NewLimiter(10, 50)
 	return nil
 }
 
@@ -143,7 +149,7 @@ func (p *Provider) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolu
 	if ref == nil {
 		return nil, err
 	}
-	found, err := p.findDisk(ctx, *ref)
+	found, err := p.findDisk(ctx, p.searches, *ref)
 	if err != nil {
 		return nil, err
 	}
@@ -157,9 +163,23 @@ func (p *Provider) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolu
 	}, nil
 }
 
+// findSingleDisk is for a call that changes a disk, and so cannot pass over a volume that is not exactly one.
+func (p *Provider) findSingleDisk(
+	ctx context.Context, searches *batch.Batcher[*searchResult], pv *v1.PersistentVolume,
+) (disk, error) {
+	ref, err := parseVolume(pv)
+	if err != nil {
+		return disk{}, err
+	}
+	if ref == nil {
+		return disk{}, pluginsdk.Errorf(pluginsdk.Unsupported, "volume %s is not a single persistent disk", pv.Name)
+	}
+	return p.findDisk(ctx, searches, *ref)
+}
+
 // findDisk looks up the disk that ref identifies. It loads only the defaults that ref needs, so a complete volume
 // handle works without any configuration.
-func (p *Provider) findDisk(ctx context.Context, ref diskRef) (disk, error) {
+func (p *Provider) findDisk(ctx context.Context, searches *batch.Batcher[*searchResult], ref diskRef) (disk, error) {
 	var projectErr, regionErr error
 	if ref.project == "" {
 		ref.project, projectErr = p.project.get(ctx)
@@ -173,7 +193,7 @@ func (p *Provider) findDisk(ctx context.Context, ref diskRef) (disk, error) {
 	if err := errors.Join(projectErr, regionErr); err != nil {
 		return disk{}, err
 	}
-	result, err := p.searches.Do(ctx, ref.project, ref.name)
+	result, err := searches.Do(ctx, ref.project, ref.name)
 	if err != nil {
 		return disk{}, err
 	}

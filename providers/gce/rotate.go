@@ -4,8 +4,6 @@ import (
 	"context"
 	"net/http"
 	"strconv"
-	"strings"
-	"time"
 
 	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/apiv1/computepb"
@@ -16,14 +14,7 @@ import (
 
 // RotateKey implements [pluginsdk.KeyRotator]. It switches the disk to the primary version of its customer-managed key.
 func (p *Provider) RotateKey(ctx context.Context, op pluginsdk.Operation) error {
-	ref, err := parseVolume(op.Volume)
-	if err != nil {
-		return err
-	}
-	if ref == nil {
-		return pluginsdk.Errorf(pluginsdk.Unsupported, "volume %s is not a single persistent disk", op.Volume.Name)
-	}
-	found, err := p.findDisk(ctx, *ref)
+	found, err := p.findSingleDisk(ctx, p.searches, op.Volume)
 	if err != nil {
 		return err
 	}
@@ -39,16 +30,12 @@ func (p *Provider) RotateKey(ctx context.Context, op pluginsdk.Operation) error 
 		if err != nil {
 			return err
 		}
-		if operation.GetError() == nil && operation.GetHttpErrorStatusCode() < http.StatusBadRequest {
+		failure := failureOf(operation)
+		if failure == "" {
 			return nil
 		}
 		if step >= op.Attempt {
-			causes := []string{operation.GetHttpErrorMessage()}
-			for _, cause := range operation.GetError().GetErrors() {
-				causes = append(causes, cause.GetCode(), cause.GetMessage())
-			}
-			return pluginsdk.Errorf(pluginsdk.Unavailable,
-				"updating the key of disk %s failed: %s", found, strings.Join(causes, ": "))
+			return pluginsdk.Errorf(pluginsdk.Unavailable, "updating the key of disk %s failed: %s", found, failure)
 		}
 	}
 }
@@ -91,21 +78,4 @@ func (p *Provider) updateKey(ctx context.Context, d disk, requestID string) (*co
 		return nil, ctx.Err()
 	}
 	return nil, classifyError(call, err)
-}
-
-// waitUntilDone polls an operation, and returns an error only if polling fails before the operation is done.
-//
-// It replaces the Google SDK's Wait, which sleeps for up to a minute between polls, and overlooks an operation that
-// finishes with an error but no HTTP status.
-func waitUntilDone(ctx context.Context, operation *compute.Operation) error {
-	for delay := 200 * time.Millisecond; !operation.Done(); delay = min(2*delay, 5*time.Second) {
-		select {
-		case <-ctx.Done():
-		case <-time.After(delay):
-		}
-		if err := operation.Poll(ctx); err != nil && !operation.Done() {
-			return err
-		}
-	}
-	return nil
 }

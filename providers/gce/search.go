@@ -34,6 +34,9 @@ type disk struct {
 	zones []string
 	// customerKey is true if the disk is encrypted with a customer-managed key.
 	customerKey bool
+	labels      map[string]string
+	// fingerprint changes with the labels.
+	fingerprint string
 }
 
 // newDisk reads an item of an aggregated list. scope is "zones/ZONE" or "regions/REGION".
@@ -42,6 +45,8 @@ func newDisk(project, likelyRegion, scope string, item *computepb.Disk) disk {
 		project:     project,
 		name:        item.GetName(),
 		customerKey: item.GetDiskEncryptionKey().GetKmsKeyName() != "",
+		labels:      item.GetLabels(),
+		fingerprint: item.GetLabelFingerprint(),
 	}
 	if strings.HasPrefix(scope, "regions/") {
 		d.region = path.Base(scope)
