@@ -59,7 +59,7 @@ type Fact struct {
 // Verb is the kind of a Change.
 type Verb string
 
-// The verbs. Run stands for a reclaim or a rotation, which is not a write to the API server.
+// The verbs. Run stands for a reclaim, a rotation or a change to a disk's tags, which is no write to the API server.
 const (
 	Create Verb = "create"
 	Patch  Verb = "patch"

@@ -2,7 +2,6 @@ package pvlabel
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -11,13 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
-	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
 const (
 	lookupTimeout = 45 * time.Second
-	// quietFailures is how many transient failures in a row get no Event.
-	quietFailures = 2
 	// maxSharedLocations bounds the memory for providers whose every answer is different.
 	maxSharedLocations = 1024
 )
@@ -61,30 +57,8 @@ func (a *answer) appliesTo(pv *v1.PersistentVolume, provider string) bool {
 	return true
 }
 
-// isQuiet reports whether the answer is a transient error that has not yet lasted long enough for an Event. A timeout
-// has.
-func (a *answer) isQuiet() bool {
-	switch pluginsdk.KindOf(a.err) {
-	case pluginsdk.Throttled, pluginsdk.Unavailable, "":
-		return a.err != nil && a.failures <= quietFailures && !errors.Is(a.err, context.DeadlineExceeded)
-	}
-	return false
-}
-
-// backoff returns how long after the answer to ask again, or 0 for not until the volume changes. There is no jitter, so
-// that the volumes of one batch come back as one batch.
-func (a *answer) backoff() time.Duration {
-	first, longest := time.Second, 30*time.Second
-	switch kind := pluginsdk.KindOf(a.err); {
-	case a.err == nil, kind == pluginsdk.InvalidVolume, kind == pluginsdk.Unsupported:
-		return 0
-	case kind == pluginsdk.NotFound:
-		first, longest = 5*time.Second, 30*time.Minute
-	case kind == pluginsdk.PermissionDenied,
-		kind == "" && !errors.Is(a.err, context.DeadlineExceeded) && a.failures > quietFailures:
-		first, longest = 5*time.Second, 2*time.Minute
-	}
-	return max(min(first<<min(a.failures-1, 16), longest), pluginsdk.RetryAfter(a.err))
+func (a *answer) failure() reconcile.CallFailure {
+	return reconcile.CallFailure{Err: a.err, Count: a.failures}
 }
 
 // lookup returns the call that asks a provider about a volume. Each provider has its own limit in each scope, so that
@@ -146,8 +120,8 @@ func (c *Controller) storeAnswer(name string, a *answer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	last := c.answers[name]
-	if a.err != nil && last != nil && last.uid == a.uid && pluginsdk.KindOf(last.err) == pluginsdk.KindOf(a.err) {
-		a.failures += last.failures
+	if last != nil && last.uid == a.uid {
+		a.failures = last.failure().Then(a.err).Count
 	}
 	c.answers[name] = a
 }

@@ -147,7 +147,7 @@ func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision,
 	if !a.appliesTo(v.pv, v.provider) {
 		return lookUp()
 	}
-	age, backoff := c.env.Clock.Since(a.at), a.backoff()
+	age, backoff := c.env.Clock.Since(a.at), a.failure().Backoff()
 	if backoff > 0 && age >= backoff {
 		return lookUp()
 	}
@@ -159,7 +159,7 @@ func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision,
 	switch {
 	case len(d.Changes) > 0 && age > answerLifetime:
 		return lookUp()
-	case a.isQuiet():
+	case a.failure().IsQuiet():
 		return d, &reconcile.NotReadyError{RetryAfter: backoff - age}
 	case backoff > 0:
 		d.RecheckAfter = backoff - age

@@ -196,15 +196,9 @@ func explainFailure(d *reconcile.Decision, v view) {
 	finding := decision.Finding{Type: decision.Warning, Cause: v.err.Error()}
 	switch pluginsdk.KindOf(v.err) {
 	case pluginsdk.NotFound:
-		d.State = stateNotFound
-		finding.Reason, finding.Message = "VolumeNotFound", "The cloud has no such disk"
-		finding.Remedy = "Check the volume's ID, and the provider's regions or project. " +
-			"A new disk can be invisible at first, so the lookup is retried."
+		d.State, finding = stateNotFound, reconcile.VolumeNotFound(v.err)
 	case pluginsdk.InvalidVolume:
-		d.State = stateInvalid
-		finding.Reason, finding.Message = "InvalidVolume", "The volume does not name exactly one disk"
-		finding.Remedy = "Fix its zone label if that is the cause, or re-create the PersistentVolume with the " +
-			"correct ID. The lookup is not retried until the volume changes."
+		d.State, finding = stateInvalid, reconcile.InvalidVolume(v.err)
 	case pluginsdk.PermissionDenied:
 		d.State, d.Incomplete = stateFailed, true
 		finding.Reason, finding.Message = "LookupFailed", "The cloud refused the lookup"

@@ -119,7 +119,7 @@ func (a *applier) log(ctx context.Context, change Change) {
 
 // attemptUnlessContested backs off from a change that someone keeps undoing.
 func (a *applier) attemptUnlessContested(ctx context.Context, subject decision.Object, change Change) error {
-	if a.fights == nil {
+	if a.fights == nil || change.isBareCall() {
 		return a.attempt(ctx, change)
 	}
 	id := a.fights.identify(subject, change)
@@ -199,6 +199,11 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 	}
 	if err := a.confirm(ctx, change); err != nil {
 		return err
+	}
+	if change.isBareCall() {
+		a.made++
+		a.started = change.Operation
+		return nil
 	}
 
 	written, err := a.write(ctx, write)

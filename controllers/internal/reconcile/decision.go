@@ -48,9 +48,11 @@ type Decision struct {
 type Event struct {
 	On decision.Object
 	decision.Finding
+	// Once is for a shared Warning whose cause is no object. It is recorded on the first object that has it.
+	Once bool
 }
 
-// Change is a write, or with the verb Run a reclaim or a rotation.
+// Change is a write, or with the verb Run a provider call that changes a volume.
 type Change struct {
 	decision.Change
 	// Independent says that the changes after this one do not wait for it.
@@ -92,13 +94,16 @@ func (c *Change) AlsoConfirm(inputs ...caches.Input) {
 type Operation struct {
 	Call
 	// Start is written once the call is admitted. The call is made only if that succeeds, so its precondition keeps a
-	// stale cache from repeating an operation.
+	// stale cache from repeating an operation. A call that is safe to repeat needs neither Start nor Started.
 	Start decision.Change
 	// Started gets the object's resourceVersion after that write, before the call is made.
 	Started func(resourceVersion string)
 	// State is the object's while the call is in flight.
 	State string
 }
+
+// isBareCall reports whether the change is a provider call with no write to the API server.
+func (c *Change) isBareCall() bool { return c.Operation != nil && c.Operation.Start.Verb == "" }
 
 // AddFact adds a line to what `explain` prints. The arguments must not change afterwards.
 func (d *Decision) AddFact(name, format string, args ...any) {
@@ -122,6 +127,12 @@ func (d *Decision) WarnOn(object decision.Object, reason, message, remedy string
 	}
 	warning := decision.Finding{Type: decision.Warning, Reason: reason, Message: message, Remedy: remedy}
 	d.Shared = append(d.Shared, Event{On: object, Finding: warning})
+}
+
+// WarnOnce adds a Warning whose cause many objects share, such as a missing permission in the cloud.
+func (d *Decision) WarnOnce(warning decision.Finding) {
+	warning.Type = decision.Warning
+	d.Shared = append(d.Shared, Event{On: d.Object, Finding: warning, Once: true})
 }
 
 // Note adds a finding that `plan` and `explain` show, but that is not an Event.

@@ -276,7 +276,7 @@ func (r *reconciler) report(
 			}
 		}
 		if isNew && d.Object.Name != "" {
-			if err := a.record(ctx, d, Event{d.Object, finding}, known); err != nil {
+			if err := a.record(ctx, d, Event{On: d.Object, Finding: finding}, known); err != nil {
 				klog.FromContext(ctx).V(2).Info("Failed to record an Event", "err", err)
 				allRecorded = false
 				continue

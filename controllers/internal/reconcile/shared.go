@@ -27,7 +27,10 @@ func newSharedEvents() *sharedEvents { return &sharedEvents{recordedAt: lru.New(
 func (s *sharedEvents) record(ctx context.Context, d Decision, a *applier) (allRecorded bool) {
 	allRecorded = true
 	for _, event := range d.Shared {
-		id := string(event.On.UID) + event.Reason + event.Message
+		id := event.Reason + event.Message
+		if !event.Once {
+			id += string(event.On.UID)
+		}
 		if !s.reserve(id, a.env.Clock.Now()) {
 			continue
 		}
