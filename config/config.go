@@ -28,10 +28,11 @@ type Configuration struct {
 	// that it names.
 	Providers []Provider `yaml:"providers"`
 	PVLabel   PVLabel    `yaml:"pvLabel"`
+	PVTag     PVTag      `yaml:"pvTag"`
 	Webhook   Webhook    `yaml:"webhook"`
 	Schedule  Schedule   `yaml:"schedule"`
-	// LabelsExclusionPattern matches the label keys that CronJobs, Jobs and VolumeSnapshots do not inherit. An empty
-	// pattern excludes nothing.
+	// LabelsExclusionPattern matches the label keys that CronJobs, Jobs and VolumeSnapshots do not inherit, and that
+	// a `*` in pvTag does not select. An empty pattern excludes nothing.
 	LabelsExclusionPattern string   `yaml:"labelsExclusionPattern"`
 	Job                    Job      `yaml:"job"`
 	Snapshot               Snapshot `yaml:"snapshot"`
@@ -92,6 +93,20 @@ type PVLabel struct {
 	RenameBetaAffinity bool `yaml:"renameBetaAffinity"`
 }
 
+// PVTag configures the pv-tag controller.
+type PVTag struct {
+	// FromPVCLabels lists the labels of a PVC that become tags of its disk: exact keys, or a prefix and `*`.
+	FromPVCLabels []string `yaml:"fromPVCLabels"`
+	// FromNamespaceLabels does the same for the PVC's Namespace. These keys never come from a PVC.
+	FromNamespaceLabels []string `yaml:"fromNamespaceLabels"`
+	// Static has the tags that every disk gets. These keys never come from a label.
+	Static map[string]string `yaml:"static"`
+	// Overwrite takes over a tag that someone else has set, if a source has its key.
+	Overwrite bool `yaml:"overwrite"`
+	// ResyncPeriod is how often every disk's tags are read, and any drift is repaired. 0 means the default.
+	ResyncPeriod time.Duration `yaml:"resyncPeriod"`
+}
+
 // Webhook configures the admission webhook.
 type Webhook struct {
 	// Port is the port that the webhook listens on. 0 disables the webhook.
@@ -150,6 +165,7 @@ func Default() *Configuration {
 		Kind:                   Kind,
 		Controllers:            []string{"*"},
 		PVLabel:                PVLabel{NodeAffinity: NodeAffinityAlways, RepairOnCreate: RepairRestored},
+		PVTag:                  PVTag{ResyncPeriod: time.Hour},
 		Webhook:                Webhook{Name: "volume-controller-manager", CertValidity: 365 * 24 * time.Hour},
 		Schedule:               Schedule{MinInterval: time.Minute},
 		LabelsExclusionPattern: `^app.kubernetes.io/(?!part-of).*`,

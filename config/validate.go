@@ -12,6 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
+// maxTagEntries is far above any cloud's limit on the tags of a disk.
+const maxTagEntries = 200
+
 var sha256Hex = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
 
 // problems collects validation errors, so that one run reports all of them.
@@ -41,6 +44,7 @@ func (c *Configuration) Validate() error {
 		p.require(!duplicate, "providers[%d]: provider %q is listed twice", i, provider.Name)
 	}
 	c.PVLabel.validate(&p)
+	c.PVTag.validate(&p)
 	c.Webhook.validate(&p)
 	c.Schedule.validate(&p)
 	c.Job.validate(&p)
@@ -107,5 +111,27 @@ func (c PVLabel) validate(p *problems) {
 		"pvLabel.repairOnCreate: %q must be one of restored, always, never", c.RepairOnCreate)
 	for _, key := range c.AffinityKeys {
 		p.require(len(validation.IsQualifiedName(key)) == 0, "pvLabel.affinityKeys: %q is not a valid label key", key)
+	}
+}
+
+func (c PVTag) validate(p *problems) {
+	validateAllowList(p, "pvTag.fromPVCLabels", c.FromPVCLabels)
+	validateAllowList(p, "pvTag.fromNamespaceLabels", c.FromNamespaceLabels)
+	p.require(len(c.Static) <= maxTagEntries, "pvTag.static must have at most %d tags", maxTagEntries)
+	for key, value := range c.Static {
+		p.require(key != "" && !strings.Contains(key, "*") && len(key) <= 1024 && len(value) <= 1024,
+			"pvTag.static: %.100q must be a key without *, and it and its value at most 1024 bytes long", key)
+	}
+	p.require(c.ResyncPeriod == 0 || c.ResyncPeriod >= time.Second,
+		"pvTag.resyncPeriod: %s must be at least 1s", c.ResyncPeriod)
+}
+
+func validateAllowList(p *problems, key string, entries []string) {
+	p.require(len(entries) <= maxTagEntries, "%s must have at most %d entries", key, maxTagEntries)
+	isKey := func(text string) bool { return len(validation.IsQualifiedName(text)) == 0 }
+	for _, entry := range entries {
+		prefix, isPrefix := strings.CutSuffix(entry, "*")
+		p.require(isKey(entry) || isPrefix && (isKey(prefix+"x") || isKey(prefix+"x/x")),
+			"%s: %.100q must be a label key, or the start of one followed by *", key, entry)
 	}
 }

@@ -63,6 +63,10 @@ func operationsInUse(status *decision.Status) []string {
 	})
 }
 
+func hasTags(status *decision.Status) bool {
+	return slices.ContainsFunc(status.Volumes, func(volume decision.VolumeStatus) bool { return volume.Tags != "" })
+}
+
 func statusTable(status *decision.Status, operations []string, withPV bool, now time.Time) output.Table {
 	t := output.Table{Columns: []output.Column{
 		{Header: "PVC"},
@@ -70,6 +74,10 @@ func statusTable(status *decision.Status, operations []string, withPV bool, now 
 		{Header: "CLASS", Optional: true},
 		{Header: "ZONE", Optional: true},
 	}}
+	withTags := hasTags(status)
+	if withTags {
+		t.Columns = append(t.Columns, output.Column{Header: "TAGS", Optional: true})
+	}
 	for _, name := range operations {
 		t.Columns = append(t.Columns, output.Column{Header: strings.ToUpper(name)})
 	}
@@ -83,6 +91,9 @@ func statusTable(status *decision.Status, operations []string, withPV bool, now 
 			pvc += " (" + volume.Phase + ")"
 		}
 		row := []string{pvc, volume.PV, volume.StorageClass, volume.Zone}
+		if withTags {
+			row = append(row, volume.Tags)
+		}
 		for _, name := range operations {
 			row = append(row, describeRuns(volume.Operations[name], now))
 		}
@@ -115,6 +126,10 @@ func describeRuns(operation decision.OperationStatus, now time.Time) string {
 // wideStatusTable has a column for each field, and absolute times.
 func wideStatusTable(status *decision.Status, operations []string) (t output.Table) {
 	headers := []string{"NAMESPACE", "PVC", "PV", "PHASE", "CLASS", "DRIVER", "CAPACITY", "ZONE", "TOPOLOGY"}
+	withTags := hasTags(status)
+	if withTags {
+		headers = append(headers, "TAGS")
+	}
 	for _, name := range operations {
 		for _, field := range []string{"STATE", "SCHEDULE", "SOURCE", "LAST-SUCCESS", "NEXT-RUN", "OVERDUE"} {
 			headers = append(headers, strings.ToUpper(name)+"-"+field)
@@ -126,6 +141,9 @@ func wideStatusTable(status *decision.Status, operations []string) (t output.Tab
 	t.Columns = append(t.Columns, output.Column{Header: "PROBLEMS", Style: output.Yellow})
 	for _, v := range status.Volumes {
 		row := []string{v.Namespace, v.PVC, v.PV, v.Phase, v.StorageClass, v.Driver, v.Capacity, v.Zone, v.Topology}
+		if withTags {
+			row = append(row, v.Tags)
+		}
 		for _, name := range operations {
 			op := v.Operations[name]
 			row = append(row, op.State, op.Schedule, op.Source,

@@ -39,7 +39,9 @@ type VolumeStatus struct {
 	Capacity string `json:"capacity"`
 	Zone     string `json:"zone"`
 	// Topology is the volume's state under the pv-label controller, or "unchecked".
-	Topology   string                     `json:"topology"`
+	Topology string `json:"topology"`
+	// Tags is its state under the pv-tag controller, if that is enabled.
+	Tags       string                     `json:"tags,omitempty"`
 	Operations map[string]OperationStatus `json:"operations"`
 	Problems   []Problem                  `json:"problems"`
 }

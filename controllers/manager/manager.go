@@ -25,6 +25,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/permissions"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvlabel"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvtag"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
@@ -167,9 +168,11 @@ func newEnv(ctx context.Context, options Options, clock clock.WithTickerAndDelay
 // With a scope, the caches are a snapshot of it.
 func (m *Manager) envWithCaches(ctx context.Context, snapshot *scope) (*reconcile.Env, error) {
 	env := *m.env
+	tagsDisks := enabled(env.Config, pvtag.Name)
 	options := caches.Options{
 		Clock:          env.Clock,
-		WholePVs:       enabled(env.Config, pvlabel.Name) || enabled(env.Config, job.Name),
+		WholePVs:       enabled(env.Config, pvlabel.Name) || enabled(env.Config, job.Name) || tagsDisks,
+		IndexDisks:     tagsDisks,
 		KeepAnnotation: operation.IsOurAnnotation,
 		TrackedManager: operation.CSIAddonsManager,
 	}

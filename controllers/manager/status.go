@@ -14,7 +14,6 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/collector"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvlabel"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/snapshot"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/status"
@@ -78,7 +77,7 @@ func (m *Manager) Status(ctx context.Context, options StatusOptions) (*decision.
 	}
 	for i, c := range in.controllers {
 		err := in.decide(ctx, c, keys[i], func(_ int, d *reconcile.Decision) {
-			report.Add(c.name.Operation, c.name.Controller == pvlabel.Name, d)
+			report.Add(c.name, d)
 			options.Progress(total)
 		})
 		if err != nil {
@@ -90,7 +89,7 @@ func (m *Manager) Status(ctx context.Context, options StatusOptions) (*decision.
 	result.Volumes, result.Summary = report.Rows(filter)
 	// The other notes are those of the policies, whose own status has them.
 	forVolumes := slices.DeleteFunc(slices.Clone(in.controllers), func(c namedController) bool {
-		return !explains(c, reconcile.PVCKind().Kind)
+		return !explains(c, reconcile.PVCKind().Kind) && !explains(c, reconcile.PVKind().Kind)
 	})
 	result.Notes, result.Errors = in.allNotes(ctx, forVolumes), in.errors
 	if options.Selector == nil || options.Selector.Empty() {

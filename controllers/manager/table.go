@@ -18,6 +18,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policystatus"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvlabel"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvtag"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/schedule"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/settings"
@@ -85,6 +86,12 @@ func table() []entry {
 		name: pvlabel.Name,
 		build: func(b builder, _ operation.Operation) (reconcile.Controller, error) {
 			return pvlabel.New(b.env, b.labeler, b.lookupsInFlight)
+		},
+	}, {
+		name:         pvtag.Name,
+		offByDefault: true,
+		build: func(b builder, _ operation.Operation) (reconcile.Controller, error) {
+			return pvtag.New(b.env, b.host, b.lookupsInFlight), nil
 		},
 	}, {
 		name:   policystatus.Name,

@@ -26,6 +26,8 @@ type Options struct {
 	Namespace string
 	// WholePVs keeps all that a provider may want of a PersistentVolume. It is for the controllers that call one.
 	WholePVs bool
+	// IndexDisks indexes the PVs [ByDiskName].
+	IndexDisks bool
 	// KeepAnnotation selects the annotations that records keep. nil keeps none.
 	KeepAnnotation func(key string) bool
 	// TrackedManager is a field manager whose annotations on PVCs can be told from everyone else's.

@@ -2,6 +2,8 @@ package caches
 
 import (
 	"context"
+	"path"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -14,6 +16,9 @@ import (
 
 // ByPV indexes Attachments by the name of their PersistentVolume. Those of inline volumes are not in the index.
 const ByPV = "pv"
+
+// ByDiskName indexes PVs by [PV.DiskName], if [Options.IndexDisks] is set.
+const ByDiskName = "diskName"
 
 // PV is the record of a PersistentVolume.
 type PV struct {
@@ -83,13 +88,27 @@ func (p *PV) Whole() *v1.PersistentVolume {
 	return obj
 }
 
+// DiskName returns the last part of the handle, in lower case. Volumes that spell one disk's handle differently, as a
+// URL or with a project, have that in common.
+func (p *PV) DiskName() string {
+	if p.Handle == "" {
+		return ""
+	}
+	return strings.ToLower(path.Base(p.Handle))
+}
+
 // PVs returns the PersistentVolumes.
 func (s *Set) PVs() *Cache[*PV] {
+	indexes := Indexes[*PV]{}
+	if s.options.IndexDisks {
+		indexes[ByDiskName] = (*PV).DiskName
+	}
 	return cacheFor(s, spec[*v1.PersistentVolume, *PV]{
 		resource: v1.SchemeGroupVersion.WithResource("persistentvolumes"),
 		source:   wholeObjects(s.kube.CoreV1().RESTClient(), "persistentvolumes", metav1.NamespaceAll),
 		example:  &v1.PersistentVolume{},
 		reduce:   s.pvOf,
+		indexes:  indexes,
 	})
 }
 

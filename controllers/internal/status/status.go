@@ -1,5 +1,5 @@
 // Package status sums the controllers' decisions up as one row for each volume. It decides nothing itself, and knows a
-// controller only by what its decisions say.
+// controller only by its name and by what its decisions say.
 package status
 
 import (
@@ -12,6 +12,8 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/lastrun"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvlabel"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvtag"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/timing"
 )
@@ -54,7 +56,7 @@ func NewReport(volumes []Volume, operations []string, asOf time.Time) *Report {
 
 type row struct {
 	Volume
-	topology              string
+	topology, tags        string
 	runs                  map[string]reconcile.RunStatus
 	problems              []decision.Problem
 	unchecked, incomplete bool
@@ -63,8 +65,8 @@ type row struct {
 // Has reports whether there is a row for the PV with a name.
 func (r *Report) Has(pv string) bool { return r.byPV[pv] != nil }
 
-// Add takes one decision. isTopology says that it is the pv-label controller's.
-func (r *Report) Add(operation string, isTopology bool, d *reconcile.Decision) {
+// Add takes one decision of a controller.
+func (r *Report) Add(name reconcile.Name, d *reconcile.Decision) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	row := r.byPVC[caches.KeyOf(d.Runs.Namespace, d.Runs.PVC)]
@@ -88,14 +90,17 @@ func (r *Report) Add(operation string, isTopology bool, d *reconcile.Decision) {
 			row.addProblem(finding)
 		}
 	}
-	if isTopology {
+	switch name.Controller {
+	case pvtag.Name:
+		row.tags = d.State
+	case pvlabel.Name:
 		row.unchecked = d.Unchecked != ""
 		if !row.unchecked || len(row.problems) > 0 {
 			row.topology = d.State
 		}
 	}
 	if d.Runs.PVC != "" {
-		row.runs[operation] = merge(row.runs[operation], d.Runs)
+		row.runs[name.Operation] = merge(row.runs[name.Operation], d.Runs)
 	}
 }
 
@@ -174,7 +179,8 @@ func (f Filter) selects(volume decision.VolumeStatus, now time.Time) bool {
 
 func (r *Report) export(row *row) decision.VolumeStatus {
 	volume := row.describe()
-	volume.Topology, volume.Operations = row.topology, map[string]decision.OperationStatus{}
+	volume.Topology, volume.Tags = row.topology, row.tags
+	volume.Operations = map[string]decision.OperationStatus{}
 	for _, operation := range r.operations {
 		runs, decided := row.runs[operation]
 		// The record counts even where no controller has decided anything, as for a Released volume.

@@ -66,7 +66,7 @@ func TestARowSumsUpItsDecisions(t *testing.T) {
 			if test.finding != "" {
 				d.Findings = []decision.Finding{{Type: test.finding, Reason: "Found"}}
 			}
-			report.Add(rotation, false, d)
+			report.Add(reconcile.Name{Operation: rotation}, d)
 		}
 		rows, _ := report.Rows(Filter{})
 		var reasons []string

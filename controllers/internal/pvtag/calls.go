@@ -1,0 +1,166 @@
+package pvtag
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+const (
+	readTimeout = 2 * time.Minute
+	// updateTimeout lets every update in flight wait for its turn under a cloud's rate limit.
+	updateTimeout = 10 * time.Minute
+)
+
+// Tagger is a [pluginsdk.VolumeTagger] for the volumes of any provider.
+type Tagger interface {
+	// ConvertTags returns, for each tag in turn, what the ConvertTag of a volume's provider does.
+	ConvertTags(context.Context, *v1.PersistentVolume, []pluginsdk.Tag) ([]pluginsdk.Tag, []error, error)
+	GetTags(context.Context, *v1.PersistentVolume) (pluginsdk.DiskTags, error)
+	UpdateTags(context.Context, *v1.PersistentVolume, pluginsdk.TagUpdate) error
+}
+
+// question is all that the result of a lookup depends on, besides the cloud.
+type question struct {
+	uid        types.UID
+	provider   string
+	candidates []candidate
+	// outrankedBy has the volumes that would tag the disk if it is theirs too, the strongest first.
+	outrankedBy []types.UID
+}
+
+func (q question) equal(other question) bool {
+	return q.uid == other.uid && q.provider == other.provider &&
+		slices.Equal(q.candidates, other.candidates) && slices.Equal(q.outrankedBy, other.outrankedBy)
+}
+
+// observation is the outcome of the calls about one volume.
+type observation struct {
+	question
+	// askedAt and askedVersion are the time of the last lookup, and the PV's resourceVersion then.
+	askedAt      time.Time
+	askedVersion string
+	read         reconcile.CallFailure
+
+	// These are valid unless read has an error. sharedWith names the volume that tags the disk, if that is another.
+	desired    desired
+	disk       disk
+	sharedWith string
+
+	update reconcile.CallFailure
+	// retryAt is when an update that has failed may be repeated.
+	retryAt time.Time
+}
+
+// lookup returns the call that answers a question. outrankedBy are the volumes that the question names.
+func (c *Controller) lookup(q question, pv *caches.PV, recorded record, outrankedBy []*caches.PV) *reconcile.Call {
+	do := func(ctx context.Context) {
+		o := c.observationOf(pv)
+		err := c.read(ctx, &o, q.candidates, pv.Whole(), recorded)
+		if err == nil {
+			o.sharedWith, err = c.firstWithDisk(ctx, outrankedBy, o.disk.ID)
+		}
+		o.question, o.askedAt, o.askedVersion, o.read = q, c.env.Clock.Now(), pv.ResourceVersion, o.read.Then(err)
+		c.store(pv.Name, o)
+	}
+	return &reconcile.Call{Limits: c.limits("tag reads", q.provider), Timeout: readTimeout, Do: do}
+}
+
+// limits are apart from those of pv-label, so that tags never delay a zone.
+func (c *Controller) limits(scope, provider string) []reconcile.Limit {
+	return []reconcile.Limit{{Scope: scope, Name: provider, Max: c.callsInFlight}}
+}
+
+func (c *Controller) read(
+	ctx context.Context, o *observation, candidates []candidate, pv *v1.PersistentVolume, recorded record,
+) error {
+	tags := c.rules.tagsToConvert(candidates, recorded)
+	converted, problems, err := c.tagger.ConvertTags(ctx, pv, tags)
+	if err != nil {
+		return err
+	}
+	conversions := map[pluginsdk.Tag]conversion{}
+	for i, tag := range tags {
+		conversions[tag] = conversion{converted[i], problems[i]}
+	}
+	read, err := c.tagger.GetTags(ctx, pv)
+	if err != nil {
+		return err
+	}
+	o.disk = o.disk.afterRead(read, c.env.Clock.Now())
+	o.desired = c.rules.resolve(candidates, recorded, conversions, read.IgnoresCase)
+	return nil
+}
+
+// firstWithDisk returns the name of the first of some volumes whose disk has an ID, or "".
+func (c *Controller) firstWithDisk(ctx context.Context, pvs []*caches.PV, id string) (string, error) {
+	for _, pv := range pvs {
+		read, err := c.tagger.GetTags(ctx, pv.Whole())
+		switch kind := pluginsdk.KindOf(err); {
+		case kind == pluginsdk.NotFound, kind == pluginsdk.InvalidVolume, kind == pluginsdk.Unsupported:
+		case err != nil:
+			return "", err
+		case read.ID == id:
+			return pv.Name, nil
+		}
+	}
+	return "", nil
+}
+
+// operation returns the call that makes some changes. It reads the disk again first, as it may have waited long for its
+// turn, and leaves the volume to another decision if someone has changed one of its tags meanwhile.
+func (c *Controller) operation(pv *caches.PV, provider string, changes changes) *reconcile.Operation {
+	do := func(ctx context.Context) {
+		o, whole := c.observationOf(pv), pv.Whole()
+		defer func() { c.store(pv.Name, o) }()
+		read, err := c.tagger.GetTags(ctx, whole)
+		if err == nil {
+			stillHolds := o.disk.agreesOn(changes, read)
+			o.disk = o.disk.afterRead(read, c.env.Clock.Now())
+			if !stillHolds {
+				return
+			}
+			err = c.tagger.UpdateTags(ctx, whole, changes.update(read))
+			o.disk = o.disk.afterUpdate(changes, err == nil, c.env.Clock.Now())
+			klog.FromContext(ctx).V(2).Info("Updated tags", "pv", pv.Name, "set", changes.set, "remove", changes.remove,
+				"err", err)
+		}
+		o.update, o.retryAt = o.update.Then(err), time.Time{}
+		if err != nil {
+			o.retryAt = c.env.Clock.Now().Add(cmp.Or(o.update.Backoff(), c.rules.ResyncPeriod))
+		}
+	}
+	call := reconcile.Call{Limits: c.limits("tag updates", provider), Timeout: updateTimeout, Do: do}
+	return &reconcile.Operation{Call: call}
+}
+
+// observationOf returns the zero observation for a volume that has not been asked about.
+func (c *Controller) observationOf(pv *caches.PV) observation {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if o := c.observations[pv.Name]; o != nil && o.uid == pv.UID {
+		return *o
+	}
+	return observation{}
+}
+
+func (c *Controller) store(name string, o observation) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.observations[name] = &o
+}
+
+func (c *Controller) forget(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.observations, name)
+}

@@ -1,0 +1,229 @@
+// Package pvtag keeps the tags of each volume's disk in step with the labels of its PVC and Namespace. It knows the
+// VolumeTagger interface, and no cloud.
+package pvtag
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/config"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
+	"github.com/volumecontrollermanager/volume-controller-manager/internal/output"
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+// Name is the controller's name in --controllers.
+const Name = "pv-tag"
+
+// Controller is the pv-tag controller. Its keys are the names of PVs.
+type Controller struct {
+	env           *reconcile.Env
+	rules         rules
+	tagger        Tagger
+	callsInFlight int
+
+	pvs        *caches.Cache[*caches.PV]
+	pvcs       *caches.Cache[*caches.PVC]
+	namespaces *caches.Cache[*caches.Annotated]
+
+	mu           sync.Mutex
+	observations map[string]*observation
+}
+
+// New returns a Controller that has at most callsInFlight reads, and as many updates, in flight to each provider.
+func New(env *reconcile.Env, tagger Tagger, callsInFlight int) *Controller {
+	settings := env.Config.PVTag
+	settings.ResyncPeriod = cmp.Or(settings.ResyncPeriod, config.Default().PVTag.ResyncPeriod)
+	return &Controller{
+		env:           env,
+		rules:         rules{PVTag: settings, filter: env.Labels},
+		tagger:        tagger,
+		callsInFlight: callsInFlight,
+		pvs:           env.Caches.PVs(),
+		pvcs:          env.Caches.PVCs(),
+		namespaces:    env.Caches.Namespaces(),
+		observations:  map[string]*observation{},
+	}
+}
+
+// Sync waits for the caches.
+func (c *Controller) Sync(ctx context.Context) error {
+	return caches.Sync(ctx, c.pvs, c.pvcs, c.namespaces)
+}
+
+// Watch enqueues a volume when it, its sources, its provider or another volume that may have the same disk change.
+func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
+	enqueueDisk := func(pv *caches.PV, priority reconcile.Priority) {
+		if pv == nil {
+			return
+		}
+		enqueue(pv.Name, priority)
+		for _, other := range c.pvs.By(caches.ByDiskName, pv.DiskName()) {
+			enqueue(other.Name, reconcile.Low)
+		}
+	}
+	c.pvs.OnChange(ctx, func(before, after *caches.PV) { enqueueDisk(cmp.Or(after, before), reconcile.High) })
+	c.pvcs.OnChange(ctx, func(before, after *caches.PVC) {
+		if before == nil || after == nil || before.UID != after.UID || before.Labels != after.Labels ||
+			before.Volume != after.Volume {
+			for _, pvc := range []*caches.PVC{before, after} {
+				if pvc != nil {
+					enqueueDisk(c.pvs.Get(pvc.Volume), reconcile.High)
+				}
+			}
+		}
+	})
+	c.namespaces.OnChange(ctx, func(before, after *caches.Annotated) {
+		if before == nil || after == nil || before.Labels != after.Labels {
+			for _, pvc := range c.pvcs.By(caches.ByNamespace, cmp.Or(after, before).Name) {
+				enqueueDisk(c.pvs.Get(pvc.Volume), reconcile.Low)
+			}
+		}
+	})
+	reconcile.OnRoutesChange(ctx, c.env.Routes, func() { enqueue.All(c.Keys()) })
+}
+
+// Keys returns the names of all volumes.
+func (c *Controller) Keys() []string { return c.pvs.Keys() }
+
+// Decide never waits for a provider. Without a usable observation, it asks for a lookup.
+func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision, error) {
+	pv := c.pvs.Get(name)
+	if pv == nil {
+		c.forget(name)
+		return reconcile.Decision{}, nil
+	}
+	recorded, recordErr := readRecord(pv)
+	d, err := c.decide(c.volumeOf(pv), recorded)
+	if recordErr != nil {
+		d.Warn("InvalidAnnotation", fmt.Sprintf("The annotation %s cannot be read: %v", recordAnnotation, recordErr),
+			"Remove it. The tags that it listed now count as someone else's.")
+	}
+	return d, err
+}
+
+func (c *Controller) decide(vol volume, recorded record) (reconcile.Decision, error) {
+	pv := vol.pv
+	provider, known := c.env.Routes.ServingSource(pluginsdk.CapabilityVolumeTagger, pv.Source)
+	q := question{uid: pv.UID, provider: provider, candidates: c.rules.candidates(vol)}
+	if d, isLeftAlone := leftAlone(vol, provider != "" || !known, len(q.candidates)+len(recorded) > 0); isLeftAlone {
+		return d, nil
+	}
+	outrankedBy := c.outranking(vol)
+	for _, other := range outrankedBy {
+		q.outrankedBy = append(q.outrankedBy, other.UID)
+	}
+	lookUp := func() (reconcile.Decision, error) {
+		notReady := &reconcile.NotReadyError{Lookup: c.lookup(q, pv, recorded, outrankedBy)}
+		return reconcile.Decision{Object: reconcile.PVKind().Ref(pv)}, notReady
+	}
+
+	v := view{volume: vol, recorded: recorded, observation: c.observationOf(pv), now: c.env.Clock.Now()}
+	if !v.question.equal(q) || v.read.Err != nil && v.askedVersion != pv.ResourceVersion {
+		return lookUp()
+	}
+	if i := slices.IndexFunc(outrankedBy, func(other *caches.PV) bool { return other.Name == v.sharedWith }); i >= 0 {
+		v.owner = c.volumeOf(outrankedBy[i])
+	}
+	v.inputs = c.inputsOf(vol)
+	v.operation = func(changes changes) *reconcile.Operation { return c.operation(pv, provider, changes) }
+	d := c.rules.decide(v)
+	untilLookup := c.rules.nextLookup(v.observation).Sub(v.now)
+	switch {
+	case len(d.Changes) > 0: // An update reads the disk itself.
+	case untilLookup <= 0:
+		return lookUp()
+	case v.read.IsQuiet():
+		return d, &reconcile.NotReadyError{RetryAfter: untilLookup}
+	}
+	if untilLookup > 0 {
+		d.RecheckAfter = min(cmp.Or(d.RecheckAfter, untilLookup), untilLookup)
+	}
+	return d, nil
+}
+
+// leftAlone returns the decision for a volume that needs no call.
+func leftAlone(v volume, hasProvider, hasTags bool) (reconcile.Decision, bool) {
+	switch {
+	case v.skipped != "":
+		return leaveAlone(v.pv, stateSkipped, v.skipped), true
+	case !hasProvider:
+		return leaveAlone(v.pv, stateUnsupported, "no provider in --providers tags the "+v.pv.Source.String()), true
+	case !hasTags:
+		return leaveAlone(v.pv, stateSkipped, "pvTag in the configuration selects no tag for it"), true
+	}
+	return reconcile.Decision{}, false
+}
+
+// nextLookup returns when to read a disk again. All disks are resynced at the same times, so that they fill batches.
+func (r rules) nextLookup(o observation) time.Time {
+	if backoff := o.read.Backoff(); backoff > 0 {
+		return o.askedAt.Add(backoff)
+	}
+	return o.askedAt.Truncate(r.ResyncPeriod).Add(r.ResyncPeriod)
+}
+
+func (c *Controller) volumeOf(pv *caches.PV) volume {
+	namespace, _, _ := strings.Cut(pv.PVC, "/")
+	return newVolume(pv, c.pvcs.Get(pv.PVC), c.namespaces.Get(namespace))
+}
+
+// outranking returns the volumes that may have the same disk as v and would then tag it, the strongest first.
+func (c *Controller) outranking(v volume) (pvs []*caches.PV) {
+	var others []volume
+	for _, pv := range c.pvs.By(caches.ByDiskName, v.pv.DiskName()) {
+		if other := c.volumeOf(pv); pv.Name != v.pv.Name && other.outranks(v) {
+			others = append(others, other)
+		}
+	}
+	slices.SortFunc(others, func(a, b volume) int {
+		if a.outranks(b) {
+			return -1
+		}
+		return 1
+	})
+	for _, other := range others {
+		pvs = append(pvs, other.pv)
+	}
+	return pvs
+}
+
+func (c *Controller) inputsOf(v volume) []caches.Input {
+	inputs := []caches.Input{c.pvs.Input(v.pv.Key, v.pv)}
+	if v.pvc != nil {
+		namespace := c.namespaces.Input(v.namespace.Key, v.namespace).Shared()
+		inputs = append(inputs, c.pvcs.Input(v.pvc.Key, v.pvc), namespace)
+	}
+	return inputs
+}
+
+// Explains returns the kind of `explain pv`.
+func (*Controller) Explains() string { return reconcile.PVKind().Kind }
+
+// Related returns the volume's own key.
+func (*Controller) Related(key string) []string { return []string{key} }
+
+// Notes says which volumes get no tags.
+func (c *Controller) Notes(context.Context) (notes []string) {
+	if len(c.rules.FromPVCLabels)+len(c.rules.FromNamespaceLabels)+len(c.rules.Static) == 0 {
+		notes = append(notes, "No disk gets a tag, as the configuration has nothing under pvTag.")
+	}
+	unsupported := map[string]bool{}
+	for _, pv := range c.pvs.List() {
+		if provider, _ := c.env.Routes.ServingSource(pluginsdk.CapabilityVolumeTagger, pv.Source); provider == "" {
+			unsupported[cmp.Or(pv.Source.CSIDriver, pv.Source.InTree)] = true
+		}
+	}
+	if len(unsupported) > 0 {
+		notes = append(notes, "No loaded provider tags the disks of "+
+			output.Names(slices.Sorted(maps.Keys(unsupported)), maxTagsInWarning)+".")
+	}
+	return notes
+}
