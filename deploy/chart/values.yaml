@@ -39,6 +39,8 @@ csiAddons:
 # The chart grants only the permissions that the enabled controllers need.
 controllers:
   pv-label: true
+  # Set config.pvTag too, and give the providers the cloud's permission to change tags.
+  pv-tag: false
   schedule: true
   cronjob: true
   job: true

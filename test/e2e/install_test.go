@@ -101,7 +101,7 @@ spec: {type: ExternalName, externalName: localhost}
 	w.Delete(service)
 
 	t.Log("each controller starts with only the permissions that the chart grants for it")
-	all := []string{"pv-label", "schedule", "cronjob", "job", "snapshot", "gc"}
+	all := []string{"pv-label", "pv-tag", "schedule", "cronjob", "job", "snapshot", "gc"}
 	w.InstallSnapshotCRDs()
 	for _, name := range all {
 		args := []string{"--set=webhook.enabled=false"}

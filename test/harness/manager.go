@@ -86,9 +86,9 @@ func StartWorld(t T) *World {
 	chart := RenderedForTests(t)
 	w.ConfigFile, w.AddonsProvider = splitAddons(t, chart.ConfigFile(t, w.Clouds))
 	w.Args = append(chart.Args(t), "--webhook-port=0")
-	// The tests' chart has the permissions for snapshots, but a test has to ask for the controller.
+	// The tests' chart has the permissions for snapshots and tags, but a test has to ask for those controllers.
 	for i, arg := range w.Args {
-		w.Args[i] = strings.TrimSuffix(arg, ",snapshot")
+		w.Args[i] = strings.NewReplacer(",snapshot", "", ",pv-tag", "").Replace(arg)
 	}
 	w.Environment = append(w.Env(), "KUBECONFIG=")
 	return w

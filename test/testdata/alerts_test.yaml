@@ -199,6 +199,19 @@ tests:
         action: Run `volume-controller-manager status --problems --from-cluster=volume-manager` to list them, and to see how to fix each one.
 - interval: 1m
   input_series:
+  - {series: 'volume_manager_objects{controller="pv-tag", state="failed"}', values: 3x20}
+  - {series: 'volume_manager_objects{controller="pv-tag", state="conflict"}', values: 9x20}
+  alert_rule_test:
+  - {alertname: VolumeTagsFailing, eval_time: 10m}
+  - alertname: VolumeTagsFailing
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: The tags of 3 disks cannot be read or changed.
+        action: Run `kubectl get events -n default --field-selector reason=TagFailed`, or search the manager's log for "TagFailed", to see the error. Check the provider's permissions in the cloud.
+- interval: 1m
+  input_series:
   - {series: 'volume_manager_missing_right{verb="list", resource="nodes"}', values: 0x5 1x20}
   alert_rule_test:
   - {alertname: VolumeManagerMissingRight, eval_time: 8m}

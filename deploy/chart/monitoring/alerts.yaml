@@ -51,6 +51,13 @@ groups:
     annotations:
       summary: The disks of {{ $value }} PersistentVolumes cannot be looked up.
       action: Run `kubectl get events -n default --field-selector reason=LookupFailed`, or search the manager's log for "LookupFailed", to see the errors. Check the provider's credentials and network access.
+  - alert: VolumeTagsFailing
+    expr: sum(volume_manager_objects{controller="pv-tag", state="failed"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The tags of {{ $value }} disks cannot be read or changed.
+      action: Run `kubectl get events -n default --field-selector reason=TagFailed`, or search the manager's log for "TagFailed", to see the error. Check the provider's permissions in the cloud.
   - alert: VolumeScheduleInvalid
     expr: sum by (operation) (volume_manager_objects{controller=~"schedule|cronjob", state="invalid"}) > 0
     for: 15m

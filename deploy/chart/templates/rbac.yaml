@@ -15,6 +15,11 @@
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
 {{- end }}
 
+{{- define "vcm.rules.pv-tag" }}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, namespaces], verbs: [list, watch]}
+{{- end }}
+
 {{/* The policies, and what they select volumes by. */}}
 {{- define "vcm.rules.policies" }}
 - {apiGroups: [volume-manager.io], resources: [volumepolicies], verbs: [list, watch]}
@@ -72,7 +77,7 @@ metadata:
 {{- include "vcm.grant" (list . "" "" (include "vcm.rules.core" .)) }}
 {{- include "vcm.grant" (list . "-lease" $own (include "vcm.rules.lease" .)) }}
 
-{{- range $name := list "pv-label" "schedule" "cronjob" "job" "snapshot" }}
+{{- range $name := list "pv-label" "pv-tag" "schedule" "cronjob" "job" "snapshot" }}
 {{- if has $name $controllers }}
 {{- include "vcm.grant" (list $ (printf "-%s" $name) "" (include (printf "vcm.rules.%s" $name) $)) }}
 {{- end }}

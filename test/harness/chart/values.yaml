@@ -10,4 +10,4 @@ providers:
   csi-addons:
     enabled: true
     config: {namespaces: [storage]}
-controllers: {snapshot: true}
+controllers: {snapshot: true, pv-tag: true}
