@@ -38,8 +38,6 @@ type server struct {
 
 	configureMu sync.Mutex
 	configured  *pb.ConfigureRequest
-	// readOnly is that of the manager that attached last.
-	readOnly bool
 }
 
 // capabilities returns the names of the capabilities that the provider implements.
@@ -99,12 +97,7 @@ func (s *server) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.C
 	defer s.configureMu.Unlock()
 	// In `debug` mode several managers may attach in turn, but the provider must still be configured only once.
 	if s.configured != nil {
-		if !bytes.Equal(s.configured.GetConfigJson(), req.GetConfigJson()) ||
-			(s.info.NeedsCluster && s.configured.GetReadOnly() != req.GetReadOnly()) {
-			return nil, errors.New("already configured with different settings: restart the provider")
-		}
-		s.readOnly = req.GetReadOnly()
-		return &pb.ConfigureResponse{}, nil
+		return &pb.ConfigureResponse{}, s.checkSameSettings(req)
 	}
 	if req.GetVerbosity() >= 4 {
 		s.logLevel.Set(slog.LevelDebug)
@@ -124,14 +117,27 @@ func (s *server) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.C
 	if err != nil {
 		return nil, err
 	}
-	s.configured, s.readOnly = req, req.GetReadOnly()
+	s.configured = req
 	return &pb.ConfigureResponse{}, nil
+}
+
+// checkSameSettings returns an error if the provider, as it was first configured, cannot serve another manager.
+func (s *server) checkSameSettings(req *pb.ConfigureRequest) error {
+	switch wasReadOnly := s.configured.GetReadOnly(); {
+	case !bytes.Equal(s.configured.GetConfigJson(), req.GetConfigJson()):
+		return errors.New("already configured with different settings: restart the provider")
+	case wasReadOnly && !req.GetReadOnly():
+		return errors.New("already configured as read-only, by a command such as plan: restart the provider")
+	case !wasReadOnly && req.GetReadOnly() && s.info.NeedsCluster:
+		return errors.New("already configured to write to the cluster: restart the provider")
+	}
+	return nil
 }
 
 func (s *server) isReadOnly() bool {
 	s.configureMu.Lock()
 	defer s.configureMu.Unlock()
-	return s.readOnly
+	return s.configured.GetReadOnly()
 }
 
 func (s *server) WatchClaims(_ *pb.WatchClaimsRequest, stream pb.ProviderService_WatchClaimsServer) error {

@@ -53,3 +53,14 @@ func TestProviderWithoutCapabilitiesIsInvalid(t *testing.T) {
 		t.Errorf("got %v, want an error that lists the capabilities", err)
 	}
 }
+
+func TestAReadOnlyProviderRefusesAManagerThatWrites(t *testing.T) {
+	for _, readOnlyFirst := range []bool{true, false} {
+		s := &server{provider: struct{ KeyRotator }{}}
+		_, first := s.Configure(t.Context(), &pb.ConfigureRequest{ReadOnly: readOnlyFirst})
+		_, second := s.Configure(t.Context(), &pb.ConfigureRequest{ReadOnly: !readOnlyFirst})
+		if first != nil || (second != nil) != readOnlyFirst || s.isReadOnly() != readOnlyFirst {
+			t.Errorf("read-only first is %t: got %v, and then %v", readOnlyFirst, first, second)
+		}
+	}
+}

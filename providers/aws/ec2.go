@@ -100,6 +100,8 @@ func classifyError(action, region string, err error) error {
 		return withKind(pluginsdk.Throttled)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, slices.Contains(deniedCodes, code):
 		return withKind(pluginsdk.PermissionDenied)
+	case code == "TagPolicyViolation": // It is the same for every volume of the batch, and will not pass soon.
+		return withKind("")
 	case code == "InvalidVolume.NotFound":
 		return batch.Split(withKind(pluginsdk.NotFound))
 	case status == http.StatusBadRequest, status == http.StatusRequestEntityTooLarge:

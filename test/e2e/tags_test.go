@@ -111,7 +111,7 @@ func TestTagsFollowLabelsOnEachKindOfDisk(t *testing.T) {
 	t.Log("plan, explain and --dry-run show the converted tags, and write nothing")
 	wantText(t, w.Run("plan").OK(t), "set the tags app=db, cluster=prod-eu, example-com_tier=gold, team=shop")
 	wantText(t, w.Run("explain", "pv", "pv-shop-ebs").OK(t),
-		"example.com/tier=Gold (from the PVC)", "team=bank (from the PVC; this key never comes from a PVC)")
+		"example.com/tier=Gold (from the PVC)", "team=shop (from the Namespace)")
 	m := w.StartManager("--dry-run")
 	m.WaitForState("pv-tag", "pending", len(disks))
 	m.WaitForLog("set the tags")

@@ -29,23 +29,23 @@ type Tagger interface {
 	UpdateTags(context.Context, *v1.PersistentVolume, pluginsdk.TagUpdate) error
 }
 
-// question is all that the result of a lookup depends on, besides the cloud.
-type question struct {
+// lookupKey is all that the result of a lookup depends on, besides the cloud.
+type lookupKey struct {
 	uid        types.UID
 	provider   string
 	candidates []candidate
-	// outrankedBy has the volumes that would tag the disk if it is theirs too, the strongest first.
-	outrankedBy []types.UID
+	// preferred has the volumes that would tag the disk if it is theirs too, the strongest first.
+	preferred []types.UID
 }
 
-func (q question) equal(other question) bool {
+func (q lookupKey) equal(other lookupKey) bool {
 	return q.uid == other.uid && q.provider == other.provider &&
-		slices.Equal(q.candidates, other.candidates) && slices.Equal(q.outrankedBy, other.outrankedBy)
+		slices.Equal(q.candidates, other.candidates) && slices.Equal(q.preferred, other.preferred)
 }
 
 // observation is the outcome of the calls about one volume.
 type observation struct {
-	question
+	asked lookupKey
 	// askedAt and askedVersion are the time of the last lookup, and the PV's resourceVersion then.
 	askedAt      time.Time
 	askedVersion string
@@ -61,18 +61,26 @@ type observation struct {
 	retryAt time.Time
 }
 
-// lookup returns the call that answers a question. outrankedBy are the volumes that the question names.
-func (c *Controller) lookup(q question, pv *caches.PV, recorded record, outrankedBy []*caches.PV) *reconcile.Call {
+// lookup returns the call that makes a lookup. preferred are the volumes that the key names.
+func (c *Controller) lookup(q lookupKey, pv *caches.PV, recorded record, preferred []*caches.PV) *reconcile.Call {
 	do := func(ctx context.Context) {
 		o := c.observationOf(pv)
 		err := c.read(ctx, &o, q.candidates, pv.Whole(), recorded)
 		if err == nil {
-			o.sharedWith, err = c.firstWithDisk(ctx, outrankedBy, o.disk.ID)
+			o.sharedWith, err = c.firstWithDisk(ctx, preferred, o.disk.ID)
 		}
-		o.question, o.askedAt, o.askedVersion, o.read = q, c.env.Clock.Now(), pv.ResourceVersion, o.read.Then(err)
+		o.asked, o.askedAt, o.askedVersion, o.read = q, c.env.Clock.Now(), pv.ResourceVersion, o.read.Then(err)
+		if o.askedAt.Sub(o.retryAt) > readTimeout {
+			o.update = reconcile.CallFailure{} // That update was never repeated, so it is no longer needed.
+		}
 		c.store(pv.Name, o)
 	}
-	return &reconcile.Call{Limits: c.limits("tag reads", q.provider), Timeout: readTimeout, Do: do}
+	return &reconcile.Call{
+		Limits:    c.limits("tag reads", q.provider),
+		Namespace: namespaceOf(pv),
+		Timeout:   readTimeout,
+		Do:        do,
+	}
 }
 
 // limits are apart from those of pv-label, so that tags never delay a zone.
@@ -96,7 +104,7 @@ func (c *Controller) read(
 	if err != nil {
 		return err
 	}
-	o.disk = o.disk.afterRead(read, c.env.Clock.Now())
+	o.disk = o.disk.afterRead(read, recorded, c.env.Clock.Now())
 	o.desired = c.rules.resolve(candidates, recorded, conversions, read.IgnoresCase)
 	return nil
 }
@@ -125,7 +133,7 @@ func (c *Controller) operation(pv *caches.PV, provider string, changes changes) 
 		read, err := c.tagger.GetTags(ctx, whole)
 		if err == nil {
 			stillHolds := o.disk.agreesOn(changes, read)
-			o.disk = o.disk.afterRead(read, c.env.Clock.Now())
+			o.disk = o.disk.afterRead(read, changes.record, c.env.Clock.Now())
 			if !stillHolds {
 				return
 			}
@@ -139,7 +147,12 @@ func (c *Controller) operation(pv *caches.PV, provider string, changes changes) 
 			o.retryAt = c.env.Clock.Now().Add(cmp.Or(o.update.Backoff(), c.rules.ResyncPeriod))
 		}
 	}
-	call := reconcile.Call{Limits: c.limits("tag updates", provider), Timeout: updateTimeout, Do: do}
+	call := reconcile.Call{
+		Limits:    c.limits("tag updates", provider),
+		Namespace: namespaceOf(pv),
+		Timeout:   updateTimeout,
+		Do:        do,
+	}
 	return &reconcile.Operation{Call: call}
 }
 
@@ -147,7 +160,7 @@ func (c *Controller) operation(pv *caches.PV, provider string, changes changes) 
 func (c *Controller) observationOf(pv *caches.PV) observation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if o := c.observations[pv.Name]; o != nil && o.uid == pv.UID {
+	if o := c.observations[pv.Name]; o != nil && o.asked.uid == pv.UID {
 		return *o
 	}
 	return observation{}

@@ -19,6 +19,8 @@ type changes struct {
 	set, remove map[string]string
 	// overwrites says that set replaces a value that is not ours.
 	overwrites bool
+	// takenOver has the keys of someone else's tags that the record gains.
+	takenOver []string
 
 	// These sort the desired tags. foreign are on the disk already, and conflicts with another value.
 	ours, foreign, conflicts, noRoom []candidate
@@ -30,53 +32,90 @@ func (c changes) update(read pluginsdk.DiskTags) pluginsdk.TagUpdate {
 	return pluginsdk.TagUpdate{Disk: read, Set: c.set, Remove: c.remove}
 }
 
+// withoutPVCTags returns the changes without the tags that the PVC sets, unless those are all that is set.
+func (c changes) withoutPVCTags() changes {
+	others := maps.Clone(c.set)
+	for _, tag := range c.ours {
+		if tag.source == fromPVC {
+			delete(others, tag.Key)
+		}
+	}
+	if len(others) > 0 {
+		c.set = others
+	}
+	return c
+}
+
 // compare works out the changes. With mayRemove false, recorded tags that are no longer desired stay.
 func (r rules) compare(want desired, recorded record, d disk, mayRemove bool) changes {
-	c := changes{set: map[string]string{}, remove: map[string]string{}}
 	owned := recorded.without(func(tag pluginsdk.Tag) bool {
 		return d.isGone(tag) || slices.Contains(want.refusedKeys, tag.Key)
 	})
-	for _, tag := range want.tags {
+	c := r.sortByOwner(want.tags, owned, d)
+	c.fitToLimit(owned, d, mayRemove)
+	c.addSets(owned, d)
+	if mayRemove {
+		c.addRemovals(owned, d)
+	}
+	return c
+}
+
+// sortByOwner fills in ours, foreign and conflicts.
+func (r rules) sortByOwner(tags []candidate, owned record, d disk) (c changes) {
+	for _, tag := range tags {
 		for key := range owned {
 			if d.sameKey(key, tag.Key) {
 				tag.Key = key // A change of case is no new tag.
 			}
 		}
-		value, isThere := d.valueOf(tag.Key)
-		// A recorded tag with another value has drifted, unless someone set it before we could.
-		isOurs := slices.Contains(owned[tag.Key], value) || owned[tag.Key] != nil && !d.hasAppeared(tag.Key)
-		switch {
-		case owned.size() > maxRecordSize && !owned.has(tag.Tag): // It follows once the removals have succeeded.
-		case !isThere, isOurs, r.Overwrite:
+		if owned.size() > maxRecordSize && !owned.has(tag.Tag) {
+			continue // There is room for it again once an update has succeeded.
+		}
+		switch value, isThere := d.valueOf(tag.Key); {
+		case !isThere, isOurs(tag.Key, value, owned, d):
 			c.ours = append(c.ours, tag)
+		case r.Overwrite:
+			c.ours, c.takenOver = append(c.ours, tag), append(c.takenOver, tag.Key)
 		case value == tag.Value:
 			c.foreign = append(c.foreign, tag)
 		default:
 			c.conflicts = append(c.conflicts, tag)
 		}
 	}
-	c.fitToLimit(owned, d, mayRemove)
+	return c
+}
 
-	c.record = maps.Clone(owned)
+// isOurs takes a tag on the disk. One whose key is recorded with another value has drifted, unless someone was seen to
+// set it before we could.
+func isOurs(key, value string, owned record, d disk) bool {
+	return slices.Contains(owned[key], value) || owned[key] != nil && !d.hasAppeared(key)
+}
+
+func (c *changes) addSets(owned record, d disk) {
+	c.record, c.set = maps.Clone(owned), map[string]string{}
 	for _, tag := range c.ours {
 		c.record.putFirst(tag.Tag)
 		value, isThere := d.valueOf(tag.Key)
+		// While the record has an earlier value too, a read that shows the new one may be lagging.
 		if !isThere || value != tag.Value || len(c.record[tag.Key]) > 1 {
 			c.set[tag.Key] = tag.Value
-			c.overwrites = c.overwrites || isThere && !c.record.has(pluginsdk.Tag{Key: tag.Key, Value: value})
+			c.overwrites = c.overwrites || isThere && !slices.Contains(c.record[tag.Key], value)
 		}
 	}
+}
+
+// addRemovals adds one whatever the read has shown. The provider makes it only if the value matches.
+func (c *changes) addRemovals(owned record, d disk) {
+	c.remove = map[string]string{}
 	for key, values := range owned {
-		if !mayRemove || hasKey(c.ours, key) {
+		if hasKey(c.ours, key) {
 			continue
 		}
-		// The removal is sent whatever the read has shown. The provider makes it only if the value matches.
 		c.remove[key] = values[0]
 		if value, isThere := d.valueOf(key); isThere && slices.Contains(values, value) {
 			c.remove[key] = value
 		}
 	}
-	return c
 }
 
 // fitToLimit moves the tags for which the disk has no room from ours to noRoom: those of the weakest source, and among

@@ -100,37 +100,38 @@ func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision,
 		c.forget(name)
 		return reconcile.Decision{}, nil
 	}
-	recorded, recordErr := readRecord(pv)
-	d, err := c.decide(c.volumeOf(pv), recorded)
-	if recordErr != nil {
-		d.Warn("InvalidAnnotation", fmt.Sprintf("The annotation %s cannot be read: %v", recordAnnotation, recordErr),
-			"Remove it. The tags that it listed now count as someone else's.")
+	recorded, err := readRecord(pv)
+	if err != nil {
+		d := leaveAlone(pv, stateInvalid, "it is not known which of them are ours")
+		d.Warn("InvalidAnnotation", fmt.Sprintf("The annotation %s cannot be read: %v", recordAnnotation, err),
+			"Fix it, or remove it. The tags that it listed then count as someone else's.")
+		return d, nil
 	}
-	return d, err
+	return c.decide(c.volumeOf(pv), recorded)
 }
 
 func (c *Controller) decide(vol volume, recorded record) (reconcile.Decision, error) {
 	pv := vol.pv
 	provider, known := c.env.Routes.ServingSource(pluginsdk.CapabilityVolumeTagger, pv.Source)
-	q := question{uid: pv.UID, provider: provider, candidates: c.rules.candidates(vol)}
+	q := lookupKey{uid: pv.UID, provider: provider, candidates: c.rules.candidates(vol)}
 	if d, isLeftAlone := leftAlone(vol, provider != "" || !known, len(q.candidates)+len(recorded) > 0); isLeftAlone {
 		return d, nil
 	}
-	outrankedBy := c.outranking(vol)
-	for _, other := range outrankedBy {
-		q.outrankedBy = append(q.outrankedBy, other.UID)
+	preferred := c.preferredVolumes(vol)
+	for _, other := range preferred {
+		q.preferred = append(q.preferred, other.UID)
 	}
 	lookUp := func() (reconcile.Decision, error) {
-		notReady := &reconcile.NotReadyError{Lookup: c.lookup(q, pv, recorded, outrankedBy)}
+		notReady := &reconcile.NotReadyError{Lookup: c.lookup(q, pv, recorded, preferred)}
 		return reconcile.Decision{Object: reconcile.PVKind().Ref(pv)}, notReady
 	}
 
 	v := view{volume: vol, recorded: recorded, observation: c.observationOf(pv), now: c.env.Clock.Now()}
-	if !v.question.equal(q) || v.read.Err != nil && v.askedVersion != pv.ResourceVersion {
+	if !v.asked.equal(q) || v.read.Err != nil && v.askedVersion != pv.ResourceVersion {
 		return lookUp()
 	}
-	if i := slices.IndexFunc(outrankedBy, func(other *caches.PV) bool { return other.Name == v.sharedWith }); i >= 0 {
-		v.owner = c.volumeOf(outrankedBy[i])
+	if i := slices.IndexFunc(preferred, func(other *caches.PV) bool { return other.Name == v.sharedWith }); i >= 0 {
+		v.owner = c.volumeOf(preferred[i])
 	}
 	v.inputs = c.inputsOf(vol)
 	v.operation = func(changes changes) *reconcile.Operation { return c.operation(pv, provider, changes) }
@@ -171,20 +172,25 @@ func (r rules) nextLookup(o observation) time.Time {
 }
 
 func (c *Controller) volumeOf(pv *caches.PV) volume {
-	namespace, _, _ := strings.Cut(pv.PVC, "/")
-	return newVolume(pv, c.pvcs.Get(pv.PVC), c.namespaces.Get(namespace))
+	return newVolume(pv, c.pvcs.Get(pv.PVC), c.namespaces.Get(namespaceOf(pv)))
 }
 
-// outranking returns the volumes that may have the same disk as v and would then tag it, the strongest first.
-func (c *Controller) outranking(v volume) (pvs []*caches.PV) {
+// namespaceOf returns that of the volume's PVC, or "".
+func namespaceOf(pv *caches.PV) string {
+	namespace, _, _ := strings.Cut(pv.PVC, "/")
+	return namespace
+}
+
+// preferredVolumes returns the volumes that may have the same disk as v and would then tag it, the strongest first.
+func (c *Controller) preferredVolumes(v volume) (pvs []*caches.PV) {
 	var others []volume
 	for _, pv := range c.pvs.By(caches.ByDiskName, v.pv.DiskName()) {
-		if other := c.volumeOf(pv); pv.Name != v.pv.Name && other.outranks(v) {
+		if other := c.volumeOf(pv); pv.Name != v.pv.Name && other.hasPriorityOver(v) {
 			others = append(others, other)
 		}
 	}
 	slices.SortFunc(others, func(a, b volume) int {
-		if a.outranks(b) {
+		if a.hasPriorityOver(b) {
 			return -1
 		}
 		return 1
@@ -214,6 +220,9 @@ func (*Controller) Related(key string) []string { return []string{key} }
 func (c *Controller) Notes(context.Context) (notes []string) {
 	if len(c.rules.FromPVCLabels)+len(c.rules.FromNamespaceLabels)+len(c.rules.Static) == 0 {
 		notes = append(notes, "No disk gets a tag, as the configuration has nothing under pvTag.")
+	}
+	if slices.Contains(c.rules.FromNamespaceLabels, "*") && len(c.rules.FromPVCLabels) > 0 {
+		notes = append(notes, "No tag comes from a PVC, as the * in pvTag.fromNamespaceLabels names every key.")
 	}
 	unsupported := map[string]bool{}
 	for _, pv := range c.pvs.List() {

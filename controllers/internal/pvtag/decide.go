@@ -28,7 +28,7 @@ const (
 type view struct {
 	volume
 	recorded record
-	// observation answers the question about the volume as it is now.
+	// observation is from a lookup of the volume as it is now.
 	observation
 	// owner is the volume in observation.sharedWith.
 	owner volume
@@ -58,11 +58,12 @@ func (r rules) decide(v view) reconcile.Decision {
 		return d
 	case v.sharedWith != "":
 		d = leaveAlone(v.pv, stateSkipped, "the PersistentVolume "+v.sharedWith+" has the same disk, and tags it")
-		if !slices.Equal(v.candidates, r.candidates(v.owner)) {
+		if !slices.Equal(v.asked.candidates, r.candidates(v.owner)) {
 			d.State = stateConflict
 			d.Warn("TagConflict",
 				"The PersistentVolume "+v.sharedWith+" has the same disk and other tags, and only those are set",
-				"Put the annotation "+skipAnnotation+" on the one whose tags you do not want.")
+				"Put the annotation "+skipAnnotation+" on the one whose tags you do not want. "+
+					"The tags that it has set then count as someone else's.")
 		}
 		return d
 	}
@@ -76,6 +77,8 @@ func (r rules) decide(v view) reconcile.Decision {
 		d.State = statePending
 		if v.update.Err != nil && !v.update.IsQuiet() {
 			reportFailure(&d, v, "change", v.update.Err)
+			// If the cloud refuses one of a tenant's tags, that must not keep the others off the disk.
+			c = c.withoutPVCTags()
 		}
 		if v.now.Before(v.retryAt) {
 			d.RecheckAfter = v.retryAt.Sub(v.now)
@@ -83,7 +86,7 @@ func (r rules) decide(v view) reconcile.Decision {
 		}
 	}
 	if !c.record.equal(v.recorded) {
-		d.Changes = append(d.Changes, recordChange(v.pv, c.record))
+		d.Changes = append(d.Changes, recordChange(v.pv, c))
 	}
 	if !c.isEmpty() {
 		d.Changes = append(d.Changes, updateChange(v, c, d.State))
@@ -91,10 +94,14 @@ func (r rules) decide(v view) reconcile.Decision {
 	return d
 }
 
-func recordChange(pv *caches.PV, next record) reconcile.Change {
+func recordChange(pv *caches.PV, c changes) reconcile.Change {
 	change := reconcile.PVKind().Change(decision.Patch, pv,
 		"annotate "+recordAnnotation, "it records which of the disk's tags are ours")
-	change.Set(next.annotation(pv.Handle), "metadata", "annotations", recordAnnotation)
+	if len(c.takenOver) > 0 {
+		change.Reason = "pvTag.overwrite takes over someone else's tags " + strings.Join(c.takenOver, ", ")
+		change.Irreversible = true
+	}
+	change.Set(c.record.annotation(pv.Handle), "metadata", "annotations", recordAnnotation)
 	return change
 }
 
@@ -129,7 +136,7 @@ func formatTags(tags map[string]string) string {
 
 // describe has a fact for each candidate, and one for the disk's other tags.
 func describe(v view, c changes) []decision.Fact {
-	facts := []decision.Fact{{Name: "Disk", Value: fmt.Sprintf("%s (provider %s)", v.disk.ID, v.provider)}}
+	facts := []decision.Fact{{Name: "Disk", Value: fmt.Sprintf("%s (provider %s)", v.disk.ID, v.asked.provider)}}
 	others := maps.Clone(v.disk.Tags)
 	add := func(name string, tags []candidate, remark string) {
 		for _, tag := range tags {

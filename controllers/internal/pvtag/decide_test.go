@@ -2,6 +2,7 @@ package pvtag
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/volumecontrollermanager/volume-controller-manager/config"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
@@ -190,13 +192,51 @@ func TestARefusedUpdateBacksOffAndHasOneEventForAllVolumes(t *testing.T) {
 	}
 }
 
-func TestOnlyAnOverwriteIsIrreversible(t *testing.T) {
-	for disk, want := range map[string]bool{"": false, "a=9": true} {
+func TestDriftIsRepairedAfterALostResponse(t *testing.T) {
+	w := newWorld("a=1")
+	w.update = func(apply func()) error {
+		apply()
+		return errors.New("the response was lost")
+	}
+	w.settle()
+	w.update = nil
+	for range 2 {
+		w.clock.Step(time.Hour)
+		if d := w.settle(); d.State != stateTagged || w.onDisk["a"] != "1" {
+			t.Fatalf("got the tags %v and %v", w.onDisk, d.AllFindings())
+		}
+		w.onDisk = parse("a=edited")
+	}
+}
+
+func TestATenantsRefusedTagDoesNotKeepTheOthersOff(t *testing.T) {
+	w := newWorld("a=refused")
+	w.settings.Static = parse("cluster=eu")
+	w.restart()
+	w.update = func(apply func()) error {
+		if strings.Contains(w.sent[len(w.sent)-1], "refused") {
+			return errors.New("TagPolicyViolation")
+		}
+		apply()
+		return nil
+	}
+	var d reconcile.Decision
+	for range 8 {
+		w.clock.Step(time.Minute)
+		d = w.settle()
+	}
+	if !maps.Equal(w.onDisk, parse("cluster=eu")) || d.State != stateFailed || len(d.Findings) != 1 {
+		t.Errorf("got the tags %v, the state %s and %v", w.onDisk, d.State, d.Findings)
+	}
+}
+
+func TestOnlyTakingOverATagIsIrreversible(t *testing.T) {
+	for disk, want := range map[string]bool{"": false, "a=1": true, "a=9": true} {
 		w := newWorld("a=1")
 		w.onDisk, w.settings.Overwrite = parse(disk), true
 		w.restart()
-		if changes := w.decide().Changes; changes[1].Irreversible != want {
-			t.Errorf("with %q on the disk, got %+v", disk, changes[1].Change)
+		if changes := w.decide().Changes; changes[0].Irreversible != want {
+			t.Errorf("with %q on the disk, got %+v", disk, changes[0].Change)
 		}
 	}
 }

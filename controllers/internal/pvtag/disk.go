@@ -11,11 +11,11 @@ import (
 // maxReadLag is how long a read may still show a tag that we have removed.
 const maxReadLag = time.Minute
 
-// disk is what this process knows of a disk's tags. Losing it costs only calls that change nothing.
+// disk is what this process knows of a disk's tags. A restart loses appeared, after which such a tag counts as drift.
 type disk struct {
 	// DiskTags is the last read, with our updates since.
 	pluginsdk.DiskTags
-	// appeared has the keys that an earlier read did not show, and that no update of ours has set since. If we were
+	// appeared has the keys that an earlier read did not show, and that now have a value which is not ours. If we were
 	// about to set such a tag, someone else was faster.
 	appeared []string
 	// gone has the tags that our recent updates have removed or replaced.
@@ -42,13 +42,14 @@ func (d disk) valueOf(key string) (value string, isThere bool) {
 	return tag.Value, isThere && !d.isGone(tag)
 }
 
-func (d disk) afterRead(read pluginsdk.DiskTags, now time.Time) disk {
+func (d disk) afterRead(read pluginsdk.DiskTags, recorded record, now time.Time) disk {
 	next := disk{DiskTags: read}
 	if read.ID != d.ID {
 		return next
 	}
-	for key := range read.Tags {
-		if _, wasThere := d.Lookup(key); !wasThere || d.hasAppeared(key) {
+	for key, value := range read.Tags {
+		_, wasThere := d.Lookup(key)
+		if (!wasThere || d.hasAppeared(key)) && !recorded.has(pluginsdk.Tag{Key: key, Value: value}) {
 			next.appeared = append(next.appeared, key)
 		}
 	}
@@ -65,7 +66,8 @@ func (d disk) afterUpdate(c changes, succeeded bool, now time.Time) disk {
 		return ok
 	}
 	d.gone = slices.DeleteFunc(slices.Clone(d.gone), func(tag pluginsdk.Tag) bool {
-		return isSet(tag.Key) && c.set[tag.Key] == tag.Value
+		value, ok := c.set[tag.Key]
+		return ok && value == tag.Value
 	})
 	if !succeeded {
 		return d

@@ -26,7 +26,6 @@ type storedRecord struct {
 	Replacing map[string][]string `json:"replacing,omitempty"`
 }
 
-// readRecord returns an empty record with an error.
 func readRecord(pv *caches.PV) (record, error) {
 	text, ok := pv.Annotations.Lookup(recordAnnotation)
 	if !ok {

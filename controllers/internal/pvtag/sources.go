@@ -70,8 +70,8 @@ func newVolume(pv *caches.PV, pvc *caches.PVC, namespace *caches.Annotated) volu
 	return v
 }
 
-// outranks reports whether v, and not another volume of the same disk, tags that disk.
-func (v volume) outranks(other volume) bool {
+// hasPriorityOver reports whether v, and not another volume of the same disk, tags that disk.
+func (v volume) hasPriorityOver(other volume) bool {
 	switch {
 	case v.skipped != "":
 		return false

@@ -1,6 +1,8 @@
 package pvtag
 
 import (
+	"context"
+	"errors"
 	"fmt"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
@@ -23,7 +25,7 @@ func warnOfDropped(d *reconcile.Decision, v view) {
 	}
 	message := func(from source) string {
 		return fmt.Sprintf("On the disks of provider %s, no tag is set for these keys of %s: %s",
-			v.provider, from, output.Names(problems[from], maxTagsInWarning))
+			v.asked.provider, from, output.Names(problems[from], maxTagsInWarning))
 	}
 	const remedy = "Rename or remove the labels, or leave them out of pvTag in the manager's configuration. " +
 		"The other tags are set."
@@ -71,7 +73,7 @@ func warnOfDisk(d *reconcile.Decision, v view, c changes) {
 // reportFailure sets the state, and adds the Warning, for a provider that could not read or change the tags. What is
 // likely to hit all of the provider's volumes gets one Event.
 func reportFailure(d *reconcile.Decision, v view, verb string, err error) {
-	finding := decision.Finding{Reason: "TagFailed", Cause: err.Error()}
+	finding := decision.Finding{Type: decision.Warning, Reason: "TagFailed", Cause: err.Error()}
 	switch pluginsdk.KindOf(err) {
 	case pluginsdk.NotFound:
 		d.State, d.Findings = stateNotFound, append(d.Findings, reconcile.VolumeNotFound(err))
@@ -80,13 +82,18 @@ func reportFailure(d *reconcile.Decision, v view, verb string, err error) {
 		d.State, d.Findings = stateInvalid, append(d.Findings, reconcile.InvalidVolume(err))
 		return
 	case pluginsdk.PermissionDenied:
-		finding.Message = fmt.Sprintf("Provider %s lacks the cloud's permission to %s tags", v.provider, verb)
+		finding.Message = fmt.Sprintf("Provider %s lacks the cloud's permission to %s tags", v.asked.provider, verb)
 		finding.Remedy = "Grant it the permissions in docs/tags.md."
 	default:
-		finding.Message = fmt.Sprintf("Provider %s could not %s the tags of a disk", v.provider, verb)
+		finding.Message = fmt.Sprintf("Provider %s could not %s the tags of a disk", v.asked.provider, verb)
 		finding.Remedy = "If this lasts, check the provider's lines in the manager's log."
 	}
-	finding.Remedy += " The call is retried. Other volumes with this problem get no Event of their own."
 	d.State = stateFailed
+	finding.Remedy += " The call is retried."
+	if pluginsdk.KindOf(err) == "" && !errors.Is(err, context.DeadlineExceeded) {
+		d.Findings = append(d.Findings, finding) // It is likely to be about this volume's tags.
+		return
+	}
+	finding.Remedy += " Other volumes with this problem get no Event of their own."
 	d.WarnOnce(finding)
 }

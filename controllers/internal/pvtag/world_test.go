@@ -114,8 +114,8 @@ func (w *world) volume() (volume, record) {
 func (w *world) decide() reconcile.Decision {
 	c := w.controller
 	vol, recorded := w.volume()
-	q := question{provider: "cloud", candidates: c.rules.candidates(vol)}
-	if o := c.observationOf(vol.pv); !o.equal(q) || !w.clock.Now().Before(c.rules.nextLookup(o)) {
+	q := lookupKey{provider: "cloud", candidates: c.rules.candidates(vol)}
+	if o := c.observationOf(vol.pv); !o.asked.equal(q) || !w.clock.Now().Before(c.rules.nextLookup(o)) {
 		c.lookup(q, vol.pv, recorded, nil).Do(context.Background())
 	}
 	return c.rules.decide(view{

@@ -190,10 +190,11 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 		}
 	}
 	write, limits := change.Change, change.Limits
+	var namespace string
 	if change.Operation != nil {
-		write, limits = change.Operation.Start, change.Operation.Limits
+		write, limits, namespace = change.Operation.Start, change.Operation.Limits, change.Operation.Namespace
 	}
-	if len(limits) > 0 && !a.calls.reserve(a.key, change.Object.UID, limits) {
+	if len(limits) > 0 && !a.calls.reserve(a.key, namespace, change.Object.UID, limits) {
 		a.keepsReservation = true
 		return errDeferred
 	}

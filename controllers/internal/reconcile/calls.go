@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -17,6 +18,8 @@ import (
 type Call struct {
 	// Limits has at least one limit. The one that most calls share goes first.
 	Limits []Limit
+	// Namespace is the one whose turn the call takes, if its key does not have one.
+	Namespace string
 	// Timeout counts from when the call is admitted under its limits. It is 0 if Do sets its own.
 	Timeout time.Duration
 	// Do makes the call, and leaves the result where the controller's next Decide finds it.
@@ -108,14 +111,14 @@ func (s *callStage) lookUp(key string, uid types.UID, priority Priority, call *C
 	s.mu.Lock()
 	s.active[key] = p
 	s.mu.Unlock()
-	if s.limiter.request(&p.waiter, namespaceOf(key), priority) {
+	if s.limiter.request(&p.waiter, cmp.Or(call.Namespace, namespaceOf(key)), priority) {
 		p.admitted()
 	}
 }
 
 // reserve reports whether an operation has been admitted. If not, its key is enqueued when it is, so that the decision
 // is made again after what may have been a long wait.
-func (s *callStage) reserve(key string, uid types.UID, limits []Limit) bool {
+func (s *callStage) reserve(key, namespace string, uid types.UID, limits []Limit) bool {
 	s.mu.Lock()
 	p := s.reserved[key]
 	s.mu.Unlock()
@@ -127,7 +130,7 @@ func (s *callStage) reserve(key string, uid types.UID, limits []Limit) bool {
 		s.mu.Lock()
 		s.reserved[key] = p
 		s.mu.Unlock()
-		s.limiter.request(&p.waiter, namespaceOf(key), Low)
+		s.limiter.request(&p.waiter, cmp.Or(namespace, namespaceOf(key)), Low)
 	}
 	return s.ctx.Err() == nil && s.limiter.holds(&p.waiter)
 }

@@ -15,7 +15,7 @@ const quietCallFailures = 2
 // CallFailure is the error of a provider call about one volume. Its zero value stands for success.
 type CallFailure struct {
 	Err error
-	// Count is how many calls in a row have failed with this kind of error.
+	// Count is how many calls in a row have failed with this kind of error, or with any transient one.
 	Count int
 }
 
@@ -24,7 +24,7 @@ func (f CallFailure) Then(err error) CallFailure {
 	switch {
 	case err == nil:
 		return CallFailure{}
-	case pluginsdk.KindOf(err) != pluginsdk.KindOf(f.Err):
+	case pluginsdk.KindOf(err) != pluginsdk.KindOf(f.Err) && (!isTransient(err) || !isTransient(f.Err)):
 		return CallFailure{Err: err, Count: 1}
 	}
 	return CallFailure{Err: err, Count: f.Count + 1}
@@ -32,11 +32,12 @@ func (f CallFailure) Then(err error) CallFailure {
 
 // IsQuiet reports whether the error is transient, and has not yet lasted long enough for an Event. A timeout has.
 func (f CallFailure) IsQuiet() bool {
-	switch pluginsdk.KindOf(f.Err) {
-	case pluginsdk.Throttled, pluginsdk.Unavailable, "":
-		return f.Err != nil && f.Count <= quietCallFailures && !errors.Is(f.Err, context.DeadlineExceeded)
-	}
-	return false
+	return isTransient(f.Err) && f.Count <= quietCallFailures && !errors.Is(f.Err, context.DeadlineExceeded)
+}
+
+func isTransient(err error) bool {
+	kind := pluginsdk.KindOf(err)
+	return kind == pluginsdk.Throttled || kind == pluginsdk.Unavailable || kind == "" && err != nil
 }
 
 // Backoff returns how long to wait before the next call, or 0 if repeating it cannot help. There is no jitter, so that

@@ -113,10 +113,10 @@ func TestAKeyThatOccupiedASlotQueuesBehindOtherNamespaces(t *testing.T) {
 	stage.occupy("busy/a", limits)
 	stage.occupy("busy/b", limits) // An earlier leader may have exceeded the limit.
 	for _, key := range []string{"busy/c", "busy/d", "quiet/a"} {
-		stage.reserve(key, "", limits)
+		stage.reserve(key, "", "", limits)
 	}
 	stage.unreserve("busy/b")
-	if len(admitted) > 0 || stage.reserve("busy/a", "", limits) {
+	if len(admitted) > 0 || stage.reserve("busy/a", "", "", limits) {
 		t.Fatalf("busy/a kept its slot, or %v got one too early", admitted)
 	}
 	for i := 0; i < len(admitted); i++ {

@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/klog/v2"
 	"k8s.io/utils/lru"
+
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 )
 
 const (
@@ -17,11 +19,16 @@ const (
 
 // sharedEvents keeps the decisions that share an Event from each asking the API server for it.
 type sharedEvents struct {
-	mu         sync.Mutex
-	recordedAt *lru.Cache
+	mu       sync.Mutex
+	recorded *lru.Cache
 }
 
-func newSharedEvents() *sharedEvents { return &sharedEvents{recordedAt: lru.New(maxSharedEvents)} }
+type recording struct {
+	at time.Time
+	on decision.Object
+}
+
+func newSharedEvents() *sharedEvents { return &sharedEvents{recorded: lru.New(maxSharedEvents)} }
 
 // record records those of a decision's shared Events that are new. It returns false if one must be tried again.
 func (s *sharedEvents) record(ctx context.Context, d Decision, a *applier) (allRecorded bool) {
@@ -31,25 +38,32 @@ func (s *sharedEvents) record(ctx context.Context, d Decision, a *applier) (allR
 		if !event.Once {
 			id += string(event.On.UID)
 		}
-		if !s.reserve(id, a.env.Clock.Now()) {
+		if !s.reserve(id, &event, a.env.Clock.Now()) {
 			continue
 		}
 		if err := a.record(ctx, d, event, false); err != nil {
 			klog.FromContext(ctx).V(2).Info("Failed to record an Event", "err", err)
-			s.recordedAt.Remove(id)
+			s.recorded.Remove(id)
 			allRecorded = false
 		}
 	}
 	return allRecorded
 }
 
-// reserve reports whether it is up to the caller to record an Event.
-func (s *sharedEvents) reserve(id string, now time.Time) bool {
+// reserve reports whether it is up to the caller to record an Event. It moves one that is recorded only once to the
+// object that has had it before.
+func (s *sharedEvents) reserve(id string, event *Event, now time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if at, known := s.recordedAt.Get(id); known && now.Sub(at.(time.Time)) < sharedEventMemory {
-		return false
+	if value, known := s.recorded.Get(id); known {
+		last := value.(recording)
+		if now.Sub(last.at) < sharedEventMemory {
+			return false
+		}
+		if event.Once && now.Sub(last.at) < 2*sharedEventMemory {
+			event.On = last.on
+		}
 	}
-	s.recordedAt.Add(id, now)
+	s.recorded.Add(id, recording{at: now, on: event.On})
 	return true
 }
