@@ -35,8 +35,8 @@ func (b *bench) tags(t h.T, n int) {
 		awaitState(t, m, n, "pv-tag", "tagged")
 		took := time.Since(start)
 		calls, writes = len(w.EC2.Requests())-calls, len(w.EC2.Writes())-writes
-		b.record("tags: cloud writes and reads for "+step, n, "%d and %d, in %.0fs",
-			writes, calls-writes, took.Seconds())
+		b.record("tags: cloud writes and reads for "+step, n, "%.0f and %.0f, in %.0fs",
+			float64(writes), float64(calls-writes), took.Seconds())
 		b.record("tags: API writes each for "+step, n, "%.2f", volumeWrites(w, m, mark)/float64(n))
 		b.recordMemory(t, "tags: memory for "+step, n, m.PID())
 		m.Shutdown()
