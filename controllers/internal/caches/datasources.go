@@ -35,6 +35,10 @@ func (s *Set) ReadPendingDataSources(ctx context.Context, namespace string, sinc
 	return share(ctx, s, id, since, func(ctx context.Context) (sets.Set[string], error) {
 		ctx, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
+		if err := s.pvcLists.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer s.pvcLists.Release(1)
 		pvcs := wholeObjects(s.kube.CoreV1().RESTClient(), "persistentvolumeclaims", namespace)
 		keys, _, err := listInPages(ctx, pvcs, func(obj runtime.Object) string {
 			return pendingFrom(obj.(*v1.PersistentVolumeClaim))

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
@@ -52,6 +53,9 @@ type Set struct {
 	kube      kubernetes.Interface
 	metadata  metadata.Interface
 
+	// pvcLists limits the live lists of PVCs in flight, as each holds a page of whole objects.
+	pvcLists *semaphore.Weighted
+
 	mu     sync.Mutex
 	caches map[cacheID]Syncer
 	reads  map[any]*sharedRead
@@ -63,6 +67,7 @@ func NewSet(ctx context.Context, config *rest.Config, client *http.Client, optio
 		ctx:       ctx,
 		options:   options,
 		createdAt: options.Clock.Now(),
+		pvcLists:  semaphore.NewWeighted(2),
 		caches:    map[cacheID]Syncer{},
 		reads:     map[any]*sharedRead{},
 	}

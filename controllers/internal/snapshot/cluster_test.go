@@ -192,7 +192,7 @@ func (c *cluster) view(r rules, now time.Time) view {
 		v.Class = &caches.Annotated{Meta: caches.Meta{Name: "fast"}, Annotations: caches.PairsOf(c.onClass)}
 	}
 	for _, s := range c.snapshots {
-		if s.record.pvcUID == pvcUID {
+		if s.record.pvcUID() == pvcUID {
 			v.snapshots = append(v.snapshots, s.record)
 		}
 	}

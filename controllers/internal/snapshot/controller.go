@@ -85,12 +85,12 @@ func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
 			c.observed.forget(before)
 		}
 		// The snapshot that it waited for may have been spared only for that.
-		if source := c.snapshots.Get(before.PendingFrom); source != nil && source.pvc != "" {
+		if source := c.snapshots.Get(before.PendingFrom); source != nil && source.pvc() != "" {
 			enqueue(source.pvcKey(), reconcile.Low)
 		}
 	})
 	c.snapshots.OnChange(ctx, func(before, after *volumeSnapshot) {
-		if before != nil && (after == nil || after.UID != before.UID || after.pvcUID != before.pvcUID) {
+		if before != nil && (after == nil || after.UID != before.UID || after.pvcUID() != before.pvcUID()) {
 			c.observe(before, c.observed.deleted, enqueue)
 		}
 		if after != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unique"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -208,8 +209,8 @@ func TestAFirstSnapshotRecordsTheDefaultKeep(t *testing.T) {
 func TestALongNameIsShortenedAndStillRecognized(t *testing.T) {
 	names := map[string]bool{}
 	for _, last := range []string{"a", "b"} {
-		s := &volumeSnapshot{pvc: strings.Repeat("x", 252) + last}
-		s.Name = reconcile.RunName(s.pvc, june(10), "")
+		s := &volumeSnapshot{origin: unique.Make(origin{pvc: strings.Repeat("x", 252) + last})}
+		s.Name = reconcile.RunName(s.pvc(), june(10), "")
 		if len(s.Name) > 253 || names[s.Name] || !scheduledTimeOf(s).Time().Equal(june(10)) {
 			t.Errorf("got the name %s", s.Name)
 		}

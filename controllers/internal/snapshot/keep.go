@@ -61,8 +61,8 @@ func lastRecordedKeep(h history) (keepInForce, string) {
 		return keepInForce{}, ""
 	}
 	newest := h.scheduled[0]
-	keep, err := retention.Parse(newest.keep)
-	return keepInForce{Keep: keep, valid: err == nil, source: newest.keepSource}, newest.Name
+	keep, err := retention.Parse(newest.keep())
+	return keepInForce{Keep: keep, valid: err == nil, source: newest.origin.Value().keepSource}, newest.Name
 }
 
 // parseKeep adds a Warning on the source of a keep that is invalid.

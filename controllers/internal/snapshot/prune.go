@@ -47,7 +47,7 @@ func retainReady(ready []*volumeSnapshot, keep retention.Keep, zone *time.Locati
 		return nil
 	}
 	times := scheduledTimes(ready)
-	recorded, err := retention.Parse(ready[0].keep)
+	recorded, err := retention.Parse(ready[0].keep())
 	byCurrent, byRecorded := keep.Select(times, zone), recorded.Select(times, zone)
 	for i, s := range ready {
 		result := retentionResult{volumeSnapshot: s}
@@ -131,11 +131,11 @@ func prune(d *reconcile.Decision, v view, h history, results []retentionResult) 
 func noteLoweredKeep(
 	d *reconcile.Decision, v view, h history, keep retention.Keep, zone *time.Location, next time.Time,
 ) {
-	if len(h.ready) == 0 || h.ready[0].keep == keep.String() || next.IsZero() {
+	if len(h.ready) == 0 || h.ready[0].keep() == keep.String() || next.IsZero() {
 		return
 	}
 	times := append([]time.Time{next}, scheduledTimes(h.ready)...)
-	recorded, err := retention.Parse(h.ready[0].keep)
+	recorded, err := retention.Parse(h.ready[0].keep())
 	byCurrent, byRecorded := keep.Select(times, zone)[1:], recorded.Select(times, zone)[1:]
 	var names []string
 	isLowered := err != nil

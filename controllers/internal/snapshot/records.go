@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unique"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,20 +42,16 @@ func ClassKind() reconcile.Kind {
 	}
 }
 
-// volumeSnapshot is the record of a VolumeSnapshot. If the snapshot lacks our label, only Meta is set.
+// volumeSnapshot is the record of a VolumeSnapshot. If the snapshot lacks our label, only Meta is filled in.
 type volumeSnapshot struct {
 	caches.Meta
-	// pvc is the name of its source, and pvcUID the value of its label.
-	pvc    string
-	pvcUID types.UID
+	// origin is shared by the snapshots of a PVC, which the benchmark's memory goal needs.
+	origin unique.Handle[origin]
 	// scheduled is 0 unless it has the name that the controller gives. A name cannot be edited, and a user's copy of
 	// one of our manifests needs another.
-	scheduled        caches.Seconds
-	keep, keepSource string
-	failedSince      caches.Seconds
-	held             bool
-
-	ready bool
+	scheduled   caches.Seconds
+	failedSince caches.Seconds
+	held, ready bool
 	// cutAt is when the storage system took it, if it says.
 	cutAt caches.Seconds
 	// errorSince is 0 if it has no error.
@@ -62,12 +59,24 @@ type volumeSnapshot struct {
 	errorMessage string
 }
 
+// origin is what a snapshot was taken of, and under which keep.
+type origin struct {
+	// pvc is the name of its source, and pvcUID the value of its label.
+	pvc              string
+	pvcUID           types.UID
+	keep, keepSource string
+}
+
+func (s *volumeSnapshot) pvc() string       { return s.origin.Value().pvc }
+func (s *volumeSnapshot) pvcUID() types.UID { return s.origin.Value().pvcUID }
+func (s *volumeSnapshot) keep() string      { return s.origin.Value().keep }
+
 func snapshotsIn(set *caches.Set) *caches.Cache[*volumeSnapshot] {
 	indexes := caches.Indexes[*volumeSnapshot]{byPVCUID: func(s *volumeSnapshot) string {
-		if s.pvcUID == "" {
+		if s.pvcUID() == "" {
 			return ""
 		}
-		return caches.KeyOf(s.Namespace, string(s.pvcUID))
+		return caches.KeyOf(s.Namespace, string(s.pvcUID()))
 	}}
 	return caches.CustomResources(set, Kind().GroupVersionResource(), decodeSnapshot, indexes)
 }
@@ -90,14 +99,17 @@ func decodeSnapshot(data []byte) *volumeSnapshot {
 		Status            snapshotStatus                `json:"status"`
 	}
 	_ = utiljson.Unmarshal(data, &obj) // The schema is that of these types.
-	s := &volumeSnapshot{Meta: caches.MetaOf(&obj)}
+	s := &volumeSnapshot{Meta: caches.MetaOf(&obj), origin: unique.Make(origin{})}
 	if obj.Labels[PVCUIDLabel] == "" {
 		return s
 	}
-	s.pvc = caches.Intern(ptr.Deref(obj.Spec.Source.PersistentVolumeClaimName, ""))
-	s.pvcUID = caches.Intern(types.UID(obj.Labels[PVCUIDLabel]))
+	s.origin = unique.Make(origin{
+		pvc:        ptr.Deref(obj.Spec.Source.PersistentVolumeClaimName, ""),
+		pvcUID:     types.UID(obj.Labels[PVCUIDLabel]),
+		keep:       obj.Annotations[keepKey],
+		keepSource: obj.Annotations[keepSourceKey],
+	})
 	s.scheduled = scheduledTimeOf(s)
-	s.keep, s.keepSource = caches.Intern(obj.Annotations[keepKey]), caches.Intern(obj.Annotations[keepSourceKey])
 	s.failedSince = parseSeconds(obj.Annotations[failedSinceKey])
 	s.held = hasHold(obj.Annotations) || hasHold(obj.Labels)
 	s.ready, s.cutAt = obj.Status.ReadyToUse, parseSeconds(obj.Status.CreationTime)
@@ -129,17 +141,19 @@ func scheduledTimeOf(s *volumeSnapshot) caches.Seconds {
 		return 0
 	}
 	at := time.Unix(unix, 0)
-	if s.Name != reconcile.RunName(s.pvc, at, "") && s.Name != reconcile.RunName(s.pvc, at, string(s.pvcUID)) {
+	if s.Name != reconcile.RunName(s.pvc(), at, "") && s.Name != reconcile.RunName(s.pvc(), at, string(s.pvcUID())) {
 		return 0
 	}
 	return caches.Seconds(unix)
 }
 
 // pvcKey returns the key of the PVC that it was taken of, or of a later one with the same name.
-func (s *volumeSnapshot) pvcKey() string { return caches.KeyOf(s.Namespace, s.pvc) }
+func (s *volumeSnapshot) pvcKey() string { return caches.KeyOf(s.Namespace, s.pvc()) }
 
 // isOf reports whether it is one of our snapshots of a PVC, scheduled or not.
-func (s *volumeSnapshot) isOf(pvc *caches.PVC) bool { return s.pvcUID == pvc.UID && s.pvc == pvc.Name }
+func (s *volumeSnapshot) isOf(pvc *caches.PVC) bool {
+	return s.pvcUID() == pvc.UID && s.pvc() == pvc.Name
+}
 
 // isScheduled leaves out a snapshot whose name has a time in the future, which would put off every run until then.
 func (s *volumeSnapshot) isScheduled(now time.Time) bool {
