@@ -12,8 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
@@ -24,9 +22,6 @@ const (
 	quietPeriodPerCall = time.Millisecond
 	maxQuietPeriod     = 60 * time.Millisecond
 	maxBatchDelay      = 500 * time.Millisecond
-
-	initialBackoff = time.Second
-	maxBackoff     = 30 * time.Second
 )
 
 // Options are a Batcher's limits. They apply to each group separately. A zero value selects the default.
@@ -50,6 +45,16 @@ type Options struct {
 	Quota func(group string) string
 }
 
+func (o *Options) setDefaults() {
+	o.MaxKeys = cmp.Or(o.MaxKeys, 200)
+	o.RequestsPerSecond = cmp.Or(o.RequestsPerSecond, 8)
+	o.Burst = cmp.Or(o.Burst, 40)
+	o.Timeout = cmp.Or(o.Timeout, 20*time.Second)
+	if o.Quota == nil {
+		o.Quota = func(group string) string { return group }
+	}
+}
+
 // Fetch makes one request for one or more distinct keys of a group, such as a region or a project. An error is returned
 // to every caller in the batch, so report a missing key in the result, not as an error. See also [Split].
 type Fetch[R any] func(ctx context.Context, group string, keys []string) (R, error)
@@ -68,16 +73,16 @@ type splitError struct{ error }
 
 func (e splitError) Unwrap() error { return e.error }
 
-// Batcher merges concurrent calls to [Batcher.Do]. When a request is throttled, it backs off exponentially for that
-// group, up to 30 seconds. While it backs off it sends no requests, and calls fail with a throttled error.
+// Batcher merges concurrent calls to [Batcher.Do]. When a request is throttled, it backs off for that group as a
+// [Limiter] does.
 type Batcher[R any] struct {
 	options Options
 	fetch   Fetch[R]
+	limiter *Limiter
 
 	mu sync.Mutex
 	// groups has those with a caller.
 	groups map[string]*group[R]
-	quotas map[string]*quota
 }
 
 type group[R any] struct {
@@ -86,14 +91,6 @@ type group[R any] struct {
 	open *batch[R]
 	// waiters counts the callers of all its batches.
 	waiters int
-}
-
-type quota struct {
-	limiter *rate.Limiter
-
-	backoff      time.Duration
-	backoffUntil time.Time
-	backoffCause error
 }
 
 type batch[R any] struct {
@@ -116,14 +113,9 @@ type answer[R any] struct {
 
 // New returns a Batcher. It runs no goroutine while it is idle, so it does not need to be closed.
 func New[R any](options Options, fetch Fetch[R]) *Batcher[R] {
-	options.MaxKeys = cmp.Or(options.MaxKeys, 200)
-	options.RequestsPerSecond = cmp.Or(options.RequestsPerSecond, 8)
-	options.Burst = cmp.Or(options.Burst, 40)
-	options.Timeout = cmp.Or(options.Timeout, 20*time.Second)
-	if options.Quota == nil {
-		options.Quota = func(group string) string { return group }
-	}
-	return &Batcher[R]{options: options, fetch: fetch, groups: map[string]*group[R]{}, quotas: map[string]*quota{}}
+	options.setDefaults()
+	limiter := NewLimiter(options.RequestsPerSecond, options.Burst)
+	return &Batcher[R]{options: options, fetch: fetch, limiter: limiter, groups: map[string]*group[R]{}}
 }
 
 // Do adds key to the group's next request, and returns that request's whole result. The callers of a batch share the
@@ -165,7 +157,7 @@ func (b *Batcher[R]) leave(g *group[R], joined *batch[R]) {
 func (b *Batcher[R]) join(ctx context.Context, name, key string) (*group[R], *batch[R], *answer[R], error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q := b.quotaOf(name)
+	q := b.limiter.quota(b.options.Quota(name))
 	if err := cmp.Or(ctx.Err(), q.backoffError()); err != nil {
 		return nil, nil, nil, err
 	}
@@ -194,14 +186,6 @@ func (b *Batcher[R]) join(ctx context.Context, name, key string) (*group[R], *ba
 	}
 	joined.wake()
 	return g, joined, joined.answers[key], nil
-}
-
-func (b *Batcher[R]) quotaOf(group string) *quota {
-	name := b.options.Quota(group)
-	if b.quotas[name] == nil {
-		b.quotas[name] = &quota{limiter: rate.NewLimiter(rate.Limit(b.options.RequestsPerSecond), b.options.Burst)}
-	}
-	return b.quotas[name]
 }
 
 func (b *batch[R]) hasRoomFor(key string, maxBytes int) bool {
@@ -233,8 +217,12 @@ func (b *Batcher[R]) answerKeys(ctx context.Context, g *group[R], sent *batch[R]
 	var result R
 	err := waitErr
 	if err == nil {
-		// The keys are copied because a Fetch may change its slice.
-		result, err = b.requestWithBackoff(ctx, g, slices.Clone(keys))
+		fetch := func(ctx context.Context) (err error) {
+			// The keys are copied because a Fetch may change its slice.
+			result, err = b.fetch(ctx, g.name, slices.Clone(keys))
+			return err
+		}
+		err = g.send(func() error { return attempt(ctx, b.options.Timeout, fetch) })
 	}
 	_, split := errors.AsType[splitError](err)
 	if split && len(keys) > 1 && pluginsdk.KindOf(err) != pluginsdk.Throttled {
@@ -251,34 +239,6 @@ func (b *Batcher[R]) answerKeys(ctx context.Context, g *group[R], sent *batch[R]
 		a.result, a.err = result, err
 		close(a.done)
 	}
-}
-
-// requestWithBackoff makes a request unless the group is backing off, and updates the backoff from the response.
-func (b *Batcher[R]) requestWithBackoff(ctx context.Context, g *group[R], keys []string) (result R, err error) {
-	b.mu.Lock()
-	err = g.backoffError()
-	b.mu.Unlock()
-	if err != nil {
-		return result, err
-	}
-
-	result, err = b.request(ctx, g.name, keys)
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	switch {
-	case pluginsdk.KindOf(err) == pluginsdk.Throttled:
-		// Requests that were in flight at the same time increase the backoff only once.
-		if g.backoffError() == nil {
-			g.backoff = min(max(2*g.backoff, initialBackoff), maxBackoff)
-			g.backoffUntil = time.Now().Add(max(g.backoff, pluginsdk.RetryAfter(err)))
-			g.backoffCause = err
-		}
-		err = cmp.Or(g.backoffError(), err)
-	case err == nil && g.backoffError() == nil:
-		g.backoff = 0
-	}
-	return result, err
 }
 
 func (b *Batcher[R]) waitForMoreCalls(g *group[R], open *batch[R]) {
@@ -301,16 +261,16 @@ func (b *Batcher[R]) waitForMoreCalls(g *group[R], open *batch[R]) {
 	}
 }
 
-// request calls fetch. It recovers from panics itself, because the SDK only does so on the goroutine of a call.
-func (b *Batcher[R]) request(ctx context.Context, group string, keys []string) (result R, err error) {
+// attempt makes a request. It recovers from panics itself, because the SDK only does so on the goroutine of a call.
+func attempt(ctx context.Context, timeout time.Duration, request func(context.Context) error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the request panicked: %v", cause)
 		}
 	}()
-	ctx, cancel := context.WithTimeout(ctx, b.options.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return b.fetch(ctx, group, keys)
+	return request(ctx)
 }
 
 // seal stops further calls from joining b.
@@ -319,12 +279,4 @@ func (g *group[R]) seal(b *batch[R]) {
 		g.open = nil
 		b.wake()
 	}
-}
-
-// backoffError returns a throttled error during a backoff, and nil otherwise.
-func (q *quota) backoffError() error {
-	if left := time.Until(q.backoffUntil); left > 0 {
-		return pluginsdk.Throttledf(left, "%w", q.backoffCause)
-	}
-	return nil
 }

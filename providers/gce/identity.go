@@ -65,7 +65,7 @@ func (p *Provider) disksNamed(ctx context.Context, name string) ([]disk, error) 
 	if !diskNamePattern.MatchString(name) {
 		return nil, nil
 	}
-	project, err := p.project.get(ctx)
+	project, err := p.project.Get(ctx)
 	if err != nil {
 		return nil, err
 	}

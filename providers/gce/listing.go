@@ -16,7 +16,7 @@ import (
 
 // ListScopes implements [pluginsdk.VolumeLister]. The only scope is the configured project, with all its regions.
 func (p *Provider) ListScopes(ctx context.Context) ([]string, error) {
-	project, err := p.project.get(ctx)
+	project, err := p.project.Get(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -29,7 +29,7 @@ func (p *Provider) ListScopes(ctx context.Context) ([]string, error) {
 
 // ListVolumes implements [pluginsdk.VolumeLister].
 func (p *Provider) ListVolumes(ctx context.Context, project, pageToken string) (pluginsdk.DiskPage, error) {
-	c, err := p.clients.get(ctx)
+	c, err := p.clients.Get(ctx)
 	if err != nil {
 		return pluginsdk.DiskPage{}, err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/batch"
 	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
 	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
 )
@@ -105,7 +106,7 @@ func TestZoneOutageFailsTheListing(t *testing.T) {
 
 func TestProjectNumberCannotBeListed(t *testing.T) {
 	p, _ := newProvider(t)
-	p.project.value = "123456"
+	p.project = batch.NewLazy("123456", nil)
 	if _, err := p.ListScopes(t.Context()); !strings.Contains(fmt.Sprint(err), "project number") {
 		t.Errorf("got %v", err)
 	}

@@ -13,7 +13,6 @@ import (
 
 	compute "cloud.google.com/go/compute/apiv1"
 	"cloud.google.com/go/compute/metadata"
-	"golang.org/x/time/rate"
 	"google.golang.org/api/option"
 	v1 "k8s.io/api/core/v1"
 
@@ -43,11 +42,11 @@ func Info() pluginsdk.Info {
 type Provider struct {
 	// Tags are read apart from zones, so that their backlog or their backoff delays no zone.
 	searches, tagReads *batch.Batcher[*searchResult]
-	labelWrites        *rate.Limiter
+	labelWrites        *batch.Limiter
 	// The clients and the default project and region are loaded on first use, because the metadata server may be
 	// unreachable at startup.
-	clients         lazy[*clients]
-	project, region lazy[string]
+	clients         *batch.Lazy[*clients]
+	project, region *batch.Lazy[string]
 
 	// Tests set these before Configure, to replace the instance's metadata server and authTimeout.
 	metadata    *metadata.Client
@@ -77,23 +76,21 @@ func (p *Provider) Configure(_ context.Context, config pluginsdk.Config) error {
 	}
 	p.metadata = cmp.Or(p.metadata, metadata.NewClient(nil))
 	p.authTimeout = cmp.Or(p.authTimeout, authTimeout)
-	p.project.value = settings.Project
-	p.project.load = func(ctx context.Context) (string, error) {
+	p.project = batch.NewLazy(settings.Project, func(ctx context.Context) (string, error) {
 		return p.defaultFromMetadata(ctx, "project", "project/project-id", strings.TrimSpace)
-	}
-	p.region.value = settings.Region
-	p.region.load = func(ctx context.Context) (string, error) {
+	})
+	p.region = batch.NewLazy(settings.Region, func(ctx context.Context) (string, error) {
 		return p.defaultFromMetadata(ctx, "region", "instance/zone", func(zone string) string {
 			return regionOf(path.Base(zone), "")
 		})
-	}
-	p.clients.load = func(ctx context.Context) (*clients, error) {
+	})
+	p.clients = batch.NewLazy(nil, func(ctx context.Context) (*clients, error) {
 		return p.connect(context.WithoutCancel(ctx), settings.Endpoint)
-	}
+	})
 	p.searches = batch.New(batch.Options{MaxKeys: pageSize, MaxBytes: maxNamesLength}, p.searchDisks)
 	tagReads := batch.Options{MaxKeys: pageSize, MaxBytes: maxNamesLength, RequestsPerSecond: 4, Burst: 20}
 	p.tagReads = batch.New(tagReads, p.searchDisks)
-	p.labelWrites = rate.NewLimiter(10, 50)
+	p.labelWrites = batch.NewLimiter(10, 50)
 	return nil
 }
 
@@ -182,13 +179,13 @@ func (p *Provider) findSingleDisk(
 func (p *Provider) findDisk(ctx context.Context, searches *batch.Batcher[*searchResult], ref diskRef) (disk, error) {
 	var projectErr, regionErr error
 	if ref.project == "" {
-		ref.project, projectErr = p.project.get(ctx)
+		ref.project, projectErr = p.project.Get(ctx)
 	}
 	if ref.replicaZone != "" {
-		ref.region = regionOf(ref.replicaZone, p.region.peek())
+		ref.region = regionOf(ref.replicaZone, p.region.Peek())
 	}
 	if ref.zone == "" && ref.region == "" {
-		ref.region, regionErr = p.region.get(ctx)
+		ref.region, regionErr = p.region.Get(ctx)
 	}
 	if err := errors.Join(projectErr, regionErr); err != nil {
 		return disk{}, err

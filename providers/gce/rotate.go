@@ -42,7 +42,7 @@ func (p *Provider) RotateKey(ctx context.Context, op pluginsdk.Operation) error 
 
 // updateKey starts a key update, and returns its operation once that is done, whether it succeeded or failed.
 func (p *Provider) updateKey(ctx context.Context, d disk, requestID string) (*computepb.Operation, error) {
-	c, err := p.clients.get(ctx)
+	c, err := p.clients.Get(ctx)
 	if err != nil {
 		return nil, err
 	}

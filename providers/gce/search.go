@@ -81,7 +81,7 @@ type searchResult struct {
 }
 
 func (p *Provider) searchDisks(ctx context.Context, project string, names []string) (*searchResult, error) {
-	c, err := p.clients.get(ctx)
+	c, err := p.clients.Get(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (p *Provider) searchDisks(ctx context.Context, project string, names []stri
 			}
 			return nil, classified
 		}
-		result.addPage(project, p.region.peek(), pages.Response.(*computepb.DiskAggregatedList))
+		result.addPage(project, p.region.Peek(), pages.Response.(*computepb.DiskAggregatedList))
 		if token == "" {
 			return result, nil
 		}

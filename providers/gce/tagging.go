@@ -76,14 +76,15 @@ func (p *Provider) UpdateTags(ctx context.Context, _ *v1.PersistentVolume, updat
 	if ref == nil || update.Disk.Version == "" {
 		return fmt.Errorf("%.200q is not a disk with a label fingerprint", update.Disk.ID)
 	}
-	c, err := p.clients.get(ctx)
+	c, err := p.clients.Get(ctx)
 	if err != nil {
 		return err
 	}
-	if err := p.labelWrites.Wait(ctx); err != nil {
-		return pluginsdk.Throttledf(0, "waiting to set the labels of %s: %w", update.Disk.ID, err)
-	}
-	operation, err := c.setLabels(ctx, *ref, update.Result(), update.Disk.Version)
+	return p.labelWrites.Do(ctx, ref.project, func() error { return c.updateLabels(ctx, *ref, update) })
+}
+
+func (c *clients) updateLabels(ctx context.Context, ref diskRef, update pluginsdk.TagUpdate) error {
+	operation, err := c.setLabels(ctx, ref, update.Result(), update.Disk.Version)
 	if err == nil {
 		err = waitUntilDone(ctx, operation)
 	}
