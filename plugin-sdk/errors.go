@@ -3,6 +3,9 @@ package pluginsdk
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -67,4 +70,45 @@ func RetryAfter(err error) time.Duration {
 		return retry.RetryAfter()
 	}
 	return 0
+}
+
+// HTTPErrorf is like [Errorf], with the kind that an HTTP error response usually means. A 404 is [NotFound], so use it
+// only where that can be said of the volume. A 429 asks for the delay in its Retry-After header. A request that the
+// server finds invalid has no kind.
+func HTTPErrorf(status int, header http.Header, format string, args ...any) error {
+	var kind ErrorKind
+	switch {
+	case status == http.StatusTooManyRequests:
+		seconds, _ := strconv.ParseInt(header.Get("Retry-After"), 10, 32)
+		delay := time.Duration(seconds) * time.Second
+		if until, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+			delay = time.Until(until)
+		}
+		return Throttledf(max(delay, 0), format, args...)
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		kind = PermissionDenied
+	case status == http.StatusNotFound:
+		kind = NotFound
+	case status != http.StatusBadRequest:
+		kind = Unavailable
+	}
+	return Errorf(kind, format, args...)
+}
+
+// Redact returns an error of the same kind whose message has none of some secrets, which a server may have echoed. It
+// returns nil for nil.
+func Redact(err error, secrets ...string) error {
+	if err == nil {
+		return nil
+	}
+	message := err.Error()
+	for _, secret := range secrets {
+		if secret != "" {
+			message = strings.ReplaceAll(message, secret, "[redacted]")
+		}
+	}
+	if message == err.Error() {
+		return err
+	}
+	return &kindError{error: errors.New(message), kind: KindOf(err), retryAfter: RetryAfter(err)}
 }

@@ -32,6 +32,10 @@ type Info struct {
 	// ReclaimCalls is for a [SpaceReclaimer] that makes several calls in turn, each with [Operation].Timeout. The
 	// deadline of the whole reclaim is that many timeouts. 0 means 1.
 	ReclaimCalls int
+	// SeparateZones is for a [PVLabeler] whose storage system has zones of its own, which need not be those of the
+	// Nodes. The manager then writes a zone or a region only if a Node is in it. Otherwise it trusts an autoscaler to
+	// add a Node to an empty zone whose name begins with its region's.
+	SeparateZones bool
 }
 
 const usage = `volume-provider-%[1]s %[2]s is a provider for volume-controller-manager, with the capabilities %[3]v.

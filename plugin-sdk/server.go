@@ -89,6 +89,7 @@ func (s *server) GetInfo(context.Context, *pb.GetInfoRequest) (*pb.GetInfoRespon
 		NeedsCluster:    s.info.NeedsCluster,
 		DiscoversClaims: discovers,
 		ReclaimCalls:    int32(s.info.ReclaimCalls),
+		SeparateZones:   s.info.SeparateZones,
 	}, nil
 }
 

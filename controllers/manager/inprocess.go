@@ -26,6 +26,8 @@ func (inProcess) ServingSource(capability pluginsdk.Capability, _ pluginsdk.Sour
 
 func (inProcess) Hints(pluginsdk.Capability) []string { return nil }
 
+func (inProcess) HasSeparateZones(string) bool { return false }
+
 func (inProcess) Changed() <-chan struct{} { return nil }
 
 func (p inProcess) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolume) (map[string]string, error) {

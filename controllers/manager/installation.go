@@ -202,6 +202,15 @@ func (i *Installation) note(format string, args ...any) {
 	i.Notes = append(i.Notes, fmt.Sprintf(format, args...))
 }
 
+// explain adds to the error of a provider what it was not given. The Installation may be nil.
+func (i *Installation) explain(err error) error {
+	if i == nil {
+		return err
+	}
+	const hint = "To go on without a provider, leave it out of --providers."
+	return fmt.Errorf("%w\n%s", err, strings.Join(append(slices.Clone(i.Notes), hint), "\n"))
+}
+
 // lacks reports whether a provider is not to be started. The Installation may be nil.
 func (i *Installation) lacks(provider string) bool {
 	return i != nil && slices.Contains(i.absentProviders, provider)

@@ -103,7 +103,7 @@ func start(ctx context.Context, options Options, clock clock.WithTickerAndDelaye
 		return nil, err
 	}
 	if m.host, err = startProviders(ctx, options); err != nil {
-		return nil, err
+		return nil, options.Installation.explain(err)
 	}
 	env.Routes, m.labeler, m.lookupsInFlight = m.host, m.host, providerLookupsInFlight
 	if len(options.Config.Providers) == 0 && options.Labeler != nil {

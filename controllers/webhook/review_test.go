@@ -39,6 +39,8 @@ func (oneZone) ServingSource(_ pluginsdk.Capability, source pluginsdk.Source) (s
 	return source.CSIDriver, true
 }
 
+func (oneZone) HasSeparateZones(string) bool { return false }
+
 func (oneZone) Changed() <-chan struct{} { return nil }
 
 func (oneZone) GetLabelsForVolume(_ context.Context, pv *v1.PersistentVolume) (map[string]string, error) {

@@ -67,6 +67,15 @@ func (r *routes) Hints(capability pluginsdk.Capability) []string {
 	return hints
 }
 
+// HasSeparateZones returns a provider's [pluginsdk.Info].SeparateZones.
+func (r *routes) HasSeparateZones(provider string) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.ContainsFunc(r.providers, func(s *providerState) bool {
+		return s.Name == provider && s.info.GetSeparateZones()
+	})
+}
+
 func (r *routes) route(
 	capability pluginsdk.Capability, source pluginsdk.Source,
 ) (provider string, running *child.Instance, known bool) {

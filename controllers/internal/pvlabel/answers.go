@@ -90,24 +90,28 @@ func (c *Controller) ask(ctx context.Context, provider string, pv *v1.Persistent
 	}()
 	var labels map[string]string
 	if labels, a.err = c.labeler.GetLabelsForVolume(ctx, pv); a.err == nil {
-		a.location, a.err = c.sharedLocation(labels)
+		a.location, a.err = c.sharedLocation(labels, c.env.Routes.HasSeparateZones(provider))
 	}
 	return a
 }
 
 // sharedLocation gives the many volumes that have the same answer one location.
-func (c *Controller) sharedLocation(labels map[string]string) (*location, error) {
-	id := fmt.Sprintf("%q", labels)
+func (c *Controller) sharedLocation(labels map[string]string, separateZones bool) (*location, error) {
+	id := fmt.Sprintf("%q %t", labels, separateZones)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if l := c.locations[id]; l != nil {
 		return l, nil
 	}
 	l, err := c.rules.parseLocation(labels)
-	if err == nil && len(c.locations) < maxSharedLocations {
+	if err != nil {
+		return nil, err
+	}
+	l.separateZones = separateZones
+	if len(c.locations) < maxSharedLocations {
 		c.locations[id] = l
 	}
-	return l, err
+	return l, nil
 }
 
 func (c *Controller) answerFor(name string) *answer {

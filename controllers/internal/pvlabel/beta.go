@@ -98,7 +98,11 @@ func renameWouldHelp(v view, renamed *v1.VolumeNodeAffinity) bool {
 	}
 	if v.isLocated() {
 		matchable, _ := v.cluster.splitByNodes(v.location)
-		return v.cluster.whyUnschedulable(v.location, matchable, v.attachments) == ""
+		fits := v.cluster.whyUnschedulable(v.location, matchable, v.attachments) == ""
+		if !fits || v.location.zones != nil {
+			return fits
+		}
+		// The disk is in no zone, so only the affinity itself says which Nodes it needs.
 	}
 	return slices.ContainsFunc(renamed.Required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool {
 		return !slices.ContainsFunc(term.MatchExpressions, v.cluster.isOutside)

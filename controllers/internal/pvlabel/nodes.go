@@ -116,16 +116,24 @@ func (t *clusterTopology) whyUnschedulable(l *location, wanted map[string]string
 			return fmt.Sprintf("the volume is attached to node %s, which has %s", a.node, conflict)
 		}
 	}
-	if t.lacksZone(l) {
+	switch {
+	case l.separateZones && t.lacksZone(l):
+		return "no Node is in that zone, and this cloud's disks have zones of their own, so none may ever be"
+	case l.separateZones && l.region != "" && t.regions.Len() > 0 && !t.regions.Has(l.region):
+		return "no Node is in that region"
+	case t.lacksZone(l):
 		return "no Node is in that zone, and its name does not begin with its region's, so none may ever be"
 	}
 	return ""
 }
 
 // lacksZone is false of an empty zone that is named after its region, as an autoscaler can fill it. A zone that is
-// named otherwise may be one for disks alone.
+// named otherwise may be one for disks alone, and so may any of a provider with separate zones.
 func (t *clusterTopology) lacksZone(l *location) bool {
-	return len(t.nodes) > 0 && l.zones != nil && !t.zones.HasAny(l.zones...) && !anyIsInRegion(l.zones, l.region)
+	if l.zones == nil || t.zones.HasAny(l.zones...) {
+		return false
+	}
+	return l.separateZones || len(t.nodes) > 0 && !anyIsInRegion(l.zones, l.region)
 }
 
 // conflict describes a label by which the attached Node does not match the disk, or returns "".

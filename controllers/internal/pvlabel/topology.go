@@ -70,6 +70,8 @@ type location struct {
 	region string
 	// partial says that the provider left a topology value empty, so that no affinity may be made from the rest.
 	partial bool
+	// separateZones says that a zone or a region which has no Node may never get one, whatever its name.
+	separateZones bool
 }
 
 // parseLocation validates an answer, and puts it in standard form.

@@ -102,6 +102,8 @@ type Routes interface {
 	ServingSource(capability pluginsdk.Capability, source pluginsdk.Source) (provider string, known bool)
 	// Hints returns what the providers of a capability suggest for a volume that none of them supports.
 	Hints(capability pluginsdk.Capability) []string
+	// HasSeparateZones reports whether a provider's zones need not be those of the Nodes.
+	HasSeparateZones(provider string) bool
 	// Changed returns a channel that is closed when a provider next starts, stops or changes what it supports.
 	Changed() <-chan struct{}
 }

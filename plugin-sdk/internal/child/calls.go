@@ -23,7 +23,7 @@ const (
 	maxLabels       = 32
 	maxMessageRunes = 700
 	// maxRetryAfter keeps a bug in a provider from delaying a volume for days.
-	maxRetryAfter = 10 * time.Minute
+	maxRetryAfter = time.Hour
 	// maxReclaimCalls does the same for the time that a reclaim may hold its slots.
 	maxReclaimCalls = 8
 )

@@ -71,7 +71,9 @@ type GetInfoResponse struct {
 	// False if the supported drivers and in-tree sources never change while the process runs.
 	DiscoversClaims bool `protobuf:"varint,5,opt,name=discovers_claims,json=discoversClaims,proto3" json:"discovers_claims,omitempty"`
 	// How many calls to the storage system one ReclaimSpace makes in turn, each with Operation.timeout_ms. 0 means 1.
-	ReclaimCalls  int32 `protobuf:"varint,6,opt,name=reclaim_calls,json=reclaimCalls,proto3" json:"reclaim_calls,omitempty"`
+	ReclaimCalls int32 `protobuf:"varint,6,opt,name=reclaim_calls,json=reclaimCalls,proto3" json:"reclaim_calls,omitempty"`
+	// The storage system's zones need not be those of the Nodes, so a zone or region is written only if a Node is in it.
+	SeparateZones bool `protobuf:"varint,7,opt,name=separate_zones,json=separateZones,proto3" json:"separate_zones,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -146,6 +148,13 @@ func (x *GetInfoResponse) GetReclaimCalls() int32 {
 		return x.ReclaimCalls
 	}
 	return 0
+}
+
+func (x *GetInfoResponse) GetSeparateZones() bool {
+	if x != nil {
+		return x.SeparateZones
+	}
+	return false
 }
 
 type ConfigureRequest struct {
@@ -1763,14 +1772,15 @@ var File_volumemanager_provider_v1_provider_proto protoreflect.FileDescriptor
 const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
 	"\n" +
 	"(volumemanager/provider/v1/provider.proto\x12\x19volumemanager.provider.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x10\n" +
-	"\x0eGetInfoRequest\"\xd8\x01\n" +
+	"\x0eGetInfoRequest\"\xff\x01\n" +
 	"\x0fGetInfoResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\"\n" +
 	"\fcapabilities\x18\x03 \x03(\tR\fcapabilities\x12#\n" +
 	"\rneeds_cluster\x18\x04 \x01(\bR\fneedsCluster\x12)\n" +
 	"\x10discovers_claims\x18\x05 \x01(\bR\x0fdiscoversClaims\x12#\n" +
-	"\rreclaim_calls\x18\x06 \x01(\x05R\freclaimCalls\"\xbb\x01\n" +
+	"\rreclaim_calls\x18\x06 \x01(\x05R\freclaimCalls\x12%\n" +
+	"\x0eseparate_zones\x18\a \x01(\bR\rseparateZones\"\xbb\x01\n" +
 	"\x10ConfigureRequest\x12\x1f\n" +
 	"\vconfig_json\x18\x01 \x01(\fR\n" +
 	"configJson\x12\x1e\n" +
