@@ -6,64 +6,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
 )
-
-// The simulated clouds' defaults.
-const (
-	AWSRegion  = "us-west-2"
-	GCEProject = "shop-beta"
-	GCERegion  = "europe-west1"
-	EBSDriver  = "ebs.csi.aws.com"
-	PDDriver   = "pd.csi.storage.gke.io"
-)
-
-// Clouds are the two simulators.
-type Clouds struct {
-	EC2 *sim.EC2
-	GCE *sim.GCE
-}
-
-// StartClouds starts both simulators.
-func StartClouds(t T) *Clouds {
-	return &Clouds{EC2: sim.NewEC2(t), GCE: sim.NewGCE(t, GCEProject, GCERegion+"-b")}
-}
-
-// Env gives both cloud SDKs dummy credentials. It keeps them away from the user's credentials and from any real
-// metadata service.
-func (c *Clouds) Env() []string {
-	return []string{
-		"AWS_EC2_METADATA_DISABLED=true",
-		"AWS_ACCESS_KEY_ID=simulated",
-		"AWS_SECRET_ACCESS_KEY=not-a-real-secret",
-		"AWS_SESSION_TOKEN=",
-		"AWS_PROFILE=",
-		"AWS_REGION=",
-		"AWS_DEFAULT_REGION=",
-		"AWS_CONFIG_FILE=" + os.DevNull,
-		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
-		"GCE_METADATA_HOST=" + c.GCE.Host(),
-		"GOOGLE_APPLICATION_CREDENTIALS=",
-		"HOME=/nonexistent",
-		"CLOUDSDK_CONFIG=/nonexistent",
-	}
-}
 
 // ConfigHeader is the first two lines of a configuration file.
 const ConfigHeader = "apiVersion: config.volume-manager.io/v1alpha1\nkind: VolumeControllerManagerConfiguration\n"
-
-// EBSVolumeID returns the nth volume ID.
-func EBSVolumeID(n int) string { return fmt.Sprintf("vol-%017x", n) }
-
-// PDHandle returns the CSI handle of a zonal disk.
-func PDHandle(zone, name string) string {
-	return "projects/" + GCEProject + "/zones/" + zone + "/disks/" + name
-}
 
 // World is a cluster and the simulated clouds. It starts managers that use both.
 type World struct {

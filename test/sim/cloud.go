@@ -1,5 +1,6 @@
-// Package sim simulates EC2, Compute Engine and the csi-addons sidecar. Its servers listen on loopback, speak the real
-// wire protocols, and reproduce the real limits and failure modes. No shipped binary links it.
+// Package sim simulates EC2, Compute Engine, Azure, OpenStack and the csi-addons sidecar. Its servers listen on
+// loopback, speak the real wire protocols, and reproduce the real limits and failure modes. No shipped binary
+// links it.
 package sim
 
 import (
@@ -37,7 +38,7 @@ type Request struct {
 	TagKeys []string
 }
 
-// cloud holds the state that the EC2 and GCE simulators have in common.
+// cloud holds the state that the simulated clouds have in common.
 type cloud struct {
 	// URL is the endpoint.
 	URL string
