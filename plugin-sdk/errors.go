@@ -104,7 +104,8 @@ func Redact(err error, secrets ...string) error {
 	message := err.Error()
 	for _, secret := range secrets {
 		if secret != "" {
-			message = strings.ReplaceAll(message, secret, "[redacted]")
+			quoted := strconv.Quote(secret) // That is how it appears in JSON.
+			message = strings.NewReplacer(secret, "[redacted]", quoted, "[redacted]").Replace(message)
 		}
 	}
 	if message == err.Error() {

@@ -13,12 +13,16 @@ import (
 const module = "github.com/volumecontrollermanager/volume-controller-manager/"
 
 func TestPackagesImportOnlyWhatTheDesignAllows(t *testing.T) {
-	const awsSDK, googleSDK = `^github\.com/aws/`, `^(cloud\.google\.com/|google\.golang\.org/api)`
-	const operationNeutral = `^/controllers/internal/(caches|reconcile|policy.*|precedence|sources|timing|lastrun)$`
+	sdks := map[string]string{
+		"aws":       `^github\.com/aws/`,
+		"gce":       `^(cloud\.google\.com/|google\.golang\.org/api)`,
+		"azure":     `^github\.com/(Azure/azure-sdk-for-go|AzureAD)/`,
+		"openstack": `^github\.com/gophercloud/`,
+	}
+	const operationNeutral = `^/controllers/internal/(caches|reconcile|policy.*|precedence|retention|timing|lastrun)$`
 	// Packages of this module are written with a leading slash.
-	rules := []struct{ packages, except, mustNotLink, but string }{
-		{`^/`, `^/(providers/aws|cmd/volume-provider-aws)`, awsSDK, ""},
-		{`^/`, `^/(providers/gce|cmd/volume-provider-gce)`, googleSDK, ""},
+	type rule struct{ packages, except, mustNotLink, but string }
+	rules := []rule{
 		{`^/`, "", `^/test/|^sigs\.k8s\.io/controller-runtime`, ""},
 		{`^/config`, "", `^/`, ""},
 		{`^/plugin-sdk`, "", `^/`, `^/plugin-sdk`},
@@ -27,6 +31,9 @@ func TestPackagesImportOnlyWhatTheDesignAllows(t *testing.T) {
 		{`^/(controllers|cmd/volume-controller-manager)`, "", `^/providers`, ""},
 		{`^/controllers`, `^/controllers/(manager|ccm)$`, `^/plugin-sdk/host`, ""},
 		{operationNeutral, "", `^/controllers/(apis|internal/operation)`, ""},
+	}
+	for name, sdk := range sdks {
+		rules = append(rules, rule{`^/`, `^/(providers/|cmd/volume-provider-)` + name, sdk, ""})
 	}
 	matches := func(pattern, name string) bool { return pattern != "" && regexp.MustCompile(pattern).MatchString(name) }
 	listing := h.Run(t, nil, "go", "list", "-C", h.Path(t), "-f", `{{.ImportPath}} {{join .Deps " "}}`,
@@ -48,9 +55,8 @@ func TestPackagesImportOnlyWhatTheDesignAllows(t *testing.T) {
 			}
 		}
 	}
-	sdks := map[string]string{"/cmd/volume-provider-aws": awsSDK, "/cmd/volume-provider-gce": googleSDK}
 	for name, sdk := range sdks {
-		if !slices.ContainsFunc(linked[name], regexp.MustCompile(sdk).MatchString) {
+		if !slices.ContainsFunc(linked["/cmd/volume-provider-"+name], regexp.MustCompile(sdk).MatchString) {
 			t.Errorf("%s does not find the SDK in %s, so it proves nothing", sdk, name)
 		}
 	}

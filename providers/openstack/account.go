@@ -68,8 +68,8 @@ func readCloudsYAML(path, name string, options ...clouds.ParseOption) (account, 
 	// This first reading is for the errors: that of gophercloud names no key, and panics if there is no auth.
 	var file struct {
 		Clouds map[string]struct {
-			Auth   map[string]any `json:"auth"`
-			Verify *bool          `json:"verify"`
+			Auth   *clouds.AuthInfo `json:"auth"`
+			Verify *bool            `json:"verify"`
 		} `json:"clouds"`
 	}
 	if err := yaml.Unmarshal(content, &file); err != nil {

@@ -39,6 +39,8 @@ func TestOurProvidersConform(t *testing.T) {
 	c := startCeph(w)
 	ebsVolume(w, 0)
 	w.GCE.Add(h.GCEProject, sim.Disk{Name: "keyed", Zones: []string{pdZone}, KMSKey: "key"})
+	w.Azure.Add(sim.ManagedDisk{ID: h.AzureHandle("disk"), Location: "eastus", Zone: "1"})
+	w.Cinder.Add(sim.CinderVolume{ID: h.CinderVolumeID(0), Zone: "nova"})
 	check := h.Binary(t, "volume-provider-check")
 	const notFound = conformance.ExpectError + ": not_found"
 	for name, provider := range map[string]struct{ config, samples, want string }{
@@ -48,7 +50,7 @@ func TestOurProvidersConform(t *testing.T) {
 				sampleVolume{driver: h.EBSDriver, handle: h.EBSVolumeID(0)},
 				sampleVolume{driver: h.EBSDriver, handle: "vol-ffffffff", annotations: notFound},
 			),
-			want: "12 checks passed",
+			want: "15 checks passed",
 		},
 		"gce": {
 			config: "endpoint: " + w.GCE.URL,
@@ -56,7 +58,23 @@ func TestOurProvidersConform(t *testing.T) {
 				sampleVolume{driver: h.PDDriver, handle: h.PDHandle(pdZone, "keyed")},
 				sampleVolume{driver: h.PDDriver, handle: h.PDHandle(pdZone, "absent"), annotations: notFound},
 			),
-			want: "13 checks passed",
+			want: "16 checks passed",
+		},
+		"azure": {
+			config: w.AzureConfig(),
+			samples: samplesFlag(t,
+				sampleVolume{driver: h.AzureDriver, handle: h.AzureHandle("disk")},
+				sampleVolume{driver: h.AzureDriver, handle: h.AzureHandle("absent"), annotations: notFound},
+			),
+			want: "15 checks passed",
+		},
+		"openstack": {
+			config: "cloudsFile: " + h.CloudsFile(t, w.Cinder),
+			samples: samplesFlag(t,
+				sampleVolume{driver: h.CinderDriver, handle: h.CinderVolumeID(0)},
+				sampleVolume{driver: h.CinderDriver, handle: h.CinderVolumeID(1), annotations: notFound},
+			),
+			want: "15 checks passed",
 		},
 		"csi-addons": {
 			config: "{namespaces: [storage], serviceAccount: " + h.ManagerNamespace + "/" + h.SidecarAccount + "}",
@@ -67,14 +85,16 @@ func TestOurProvidersConform(t *testing.T) {
 		},
 	} {
 		binary := h.Binary(t, "volume-provider-"+name)
+		config := "--provider-config=" + h.WriteFile(t, "config.yaml", provider.config)
 		withSamples := h.Run(t, w.Environment, check, binary,
-			"--provider-config="+h.WriteFile(t, "config.yaml", provider.config),
+			config,
 			provider.samples,
 			"--operations",
+			"--write-tags",
 			"--kubeconfig="+w.ManagerKubeconfig(),
 		)
 		wantText(t, withSamples.OK(t), provider.want)
-		withoutSamples := h.Run(t, append(w.Environment, "AWS_REGION="+h.AWSRegion), check, binary)
+		withoutSamples := h.Run(t, w.Environment, check, binary, config)
 		wantText(t, withoutSamples.OK(t), "SKIP  sample volumes")
 	}
 	if rotations := w.GCE.Rotations(h.GCEProject, "keyed"); rotations != 1 {
