@@ -31,9 +31,12 @@ PUBLIC := config plugin-sdk plugin-sdk/batch plugin-sdk/conformance plugin-sdk/h
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
 
-build: ## Put every binary in bin/
-	@test -d bin || echo "Building the manager and the providers. With a cold Go cache, the AWS, Google and Kubernetes libraries take minutes." >&2
-	go build -o bin/ ./cmd/...
+build: ## Put every binary in bin/, or those in BINARIES
+	@test -d bin || echo "Building the manager and the providers. With a cold Go cache, the cloud and Kubernetes libraries take minutes." >&2
+	go build -o bin/ $(addprefix ./cmd/,$(or $(BINARIES),...))
+
+# The demo compiles only the cloud SDKs that it runs.
+demo playground: export BINARIES = volume-controller-manager volume-provider-aws volume-provider-gce volume-provider-csi-addons
 
 demo: build control-plane snapshot-controller ## Run the demo on a real control plane, on loopback
 	@go run ./test/demo
@@ -85,7 +88,7 @@ dist: ## Put static, stripped archives for PLATFORMS in dist/, with checksums an
 	deploy/kubectl/krew-manifest.sh '$(VERSION)' '$(DIST_URL)' < dist/SHA256SUMS > dist/volumes.yaml
 
 # buildah adds to an existing manifest list, so an earlier list or image of the same name is removed first.
-images: ## Build the four multi-architecture images from dist/, with IMAGE_BUILDER (docker or buildah), IMAGE_PREFIX and IMAGE_TAG; PUSH=1 pushes them
+images: ## Build the multi-architecture images from dist/, with IMAGE_BUILDER (docker or buildah), IMAGE_PREFIX and IMAGE_TAG; PUSH=1 pushes them
 	@set -e; platforms=$$(ls "$(IMAGE_CONTEXT)" | sed -n 's|^linux_|linux/|p'); \
 	test -n "$$platforms" || { echo "$(IMAGE_CONTEXT) has no Linux binaries. Run make dist first." >&2; exit 1; }; \
 	cp $(CA_CERTIFICATES) "$(IMAGE_CONTEXT)/ca-certificates.crt"; \
@@ -110,7 +113,7 @@ lint: ## Run go vet, golangci-lint, buf, helm lint and shellcheck (.ci/run insta
 	golangci-lint run --timeout 20m
 	buf lint
 	helm lint --strict --quiet deploy/chart
-	shellcheck .ci/run deploy/kubectl/*
+	shellcheck .ci/* deploy/kubectl/*
 
 generate: ## Regenerate the generated files (needs buf and helm)
 	buf generate

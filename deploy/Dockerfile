@@ -18,6 +18,16 @@ ARG TARGETARCH
 COPY linux_${TARGETARCH}/volume-provider-gce /
 ENTRYPOINT ["/volume-provider-gce"]
 
+FROM base AS volume-provider-azure
+ARG TARGETARCH
+COPY linux_${TARGETARCH}/volume-provider-azure /
+ENTRYPOINT ["/volume-provider-azure"]
+
+FROM base AS volume-provider-openstack
+ARG TARGETARCH
+COPY linux_${TARGETARCH}/volume-provider-openstack /
+ENTRYPOINT ["/volume-provider-openstack"]
+
 FROM base AS volume-provider-csi-addons
 ARG TARGETARCH
 COPY linux_${TARGETARCH}/volume-provider-csi-addons /

@@ -62,6 +62,14 @@ providers:
   gce:
     enabled: false
     config: {}
+  # It needs config.subscription, or a config.configFile in one of extraVolumes (docs/azure-and-openstack.md).
+  azure:
+    enabled: false
+    config: {}
+  # It needs a config.configFile or a config.cloudsFile in one of extraVolumes, or the OS_ variables.
+  openstack:
+    enabled: false
+    config: {}
   csi-addons:
     enabled: false
     config:

@@ -165,7 +165,12 @@ func TestTheImagesFilesAsANonRootUser(t *testing.T) {
 	buildContext := t.TempDir()
 	h.Run(t, nil, "cp", "-R", h.Path(t, "dist", "linux_"+runtime.GOARCH), buildContext).OK(t)
 	h.Check(t, os.Mkdir(filepath.Join(buildContext, "linux_"+other), 0o755))
-	for _, name := range []string{manager, "volume-provider-aws", "volume-provider-gce", "volume-provider-csi-addons"} {
+	providers := []string{"aws", "gce", "azure", "openstack", "csi-addons"}
+	names := []string{manager}
+	for _, provider := range providers {
+		names = append(names, "volume-provider-"+provider)
+	}
+	for _, name := range names {
 		h.Check(t, os.WriteFile(filepath.Join(buildContext, "linux_"+other, name), []byte(name+other), 0o755))
 	}
 	// The build must replace a list that an earlier one left, not add to it.
@@ -229,7 +234,7 @@ func TestTheImagesFilesAsANonRootUser(t *testing.T) {
 		return command
 	}
 	plugins := openDir(t)
-	for _, provider := range []string{"aws", "gce", "csi-addons"} {
+	for _, provider := range providers {
 		h.Run(t, nil, unpack("volume-provider-"+provider), "install", plugins).OK(t)
 	}
 	labelVolumes(t, unpack(manager), "--plugin-dir="+plugins)
