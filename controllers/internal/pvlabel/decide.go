@@ -133,7 +133,9 @@ func (r rules) decide(v view) reconcile.Decision {
 	}
 	p := newPatch(v)
 	if v.isLocated() {
-		if rulesOut(p.affinity, v.location) && !r.repairAffinity(&d, p, v) {
+		// An affinity cannot be wrong for leaving out a zone that may be for disks alone.
+		isForDisksAlone := v.location.separateZones && v.cluster.lacksZone(v.location)
+		if !isForDisksAlone && rulesOut(p.affinity, v.location) && !r.repairAffinity(&d, p, v) {
 			d.State = stateMismatch
 			d.Warn("TopologyMismatch",
 				fmt.Sprintf("The disk has %s, which the volume's node affinity (%s) rules out, so no pod can use it",

@@ -117,14 +117,26 @@ func (t *clusterTopology) whyUnschedulable(l *location, wanted map[string]string
 		}
 	}
 	switch {
-	case l.separateZones && t.lacksZone(l):
-		return "no Node is in that zone, and this cloud's disks have zones of their own, so none may ever be"
-	case l.separateZones && l.region != "" && t.regions.Len() > 0 && !t.regions.Has(l.region):
-		return "no Node is in that region"
+	case l.separateZones && (t.lacksZone(l) || len(t.nodes) > 0 && !t.hasNodeWith(l, wanted)):
+		return "no Node has those labels, and this cloud's disks have zones of their own, so none may ever get " +
+			"them. If its disks can be attached in any zone, configure the provider to give none"
 	case t.lacksZone(l):
 		return "no Node is in that zone, and its name does not begin with its region's, so none may ever be"
 	}
 	return ""
+}
+
+// hasNodeWith reports whether some Node matches each topology label in wanted, under the same key.
+func (t *clusterTopology) hasNodeWith(l *location, wanted map[string]string) bool {
+	for _, topology := range t.topologies {
+		differs := func(key string) bool {
+			return l.values[key] != nil && !slices.Contains(l.values[key], topology[key])
+		}
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(wanted)), differs) {
+			return true
+		}
+	}
+	return false
 }
 
 // lacksZone is false of an empty zone that is named after its region, as an autoscaler can fill it. A zone that is
