@@ -13,7 +13,7 @@ import (
 const maxConfigFileBytes = 1 << 20
 
 // quotedInput matches where the YAML, JSON and INI parsers quote the file in an error.
-var quotedInput = regexp.MustCompile("(?s)`.*`|(anchor|character|U\\+\\w+) '.*'|number [^ ]+ ")
+var quotedInput = regexp.MustCompile("(?s)`.*`|(anchor|character|U\\+\\w+) '.*'|number [^ ]+ |map key.*")
 
 // ReadConfigFile returns, as UTF-8, a file that a provider's configuration names, such as one with credentials. It may
 // have at most 1 MiB.

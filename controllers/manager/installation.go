@@ -40,10 +40,11 @@ type Installation struct {
 // harmlessKeys returns the keys in a provider's config that do not say where credentials are read or sent. Whoever can
 // edit the manager's ConfigMap must not be able to redirect the credentials of the person who runs a command.
 func harmlessKeys(provider string) []string {
-	if provider == "csi-addons" { // It calls no sidecar for a command.
-		return []string{"namespaces", "serviceAccount", "plaintext"}
-	}
-	return locationKeys(provider)
+	return append(locationKeys(provider), map[string][]string{
+		"azure":      {"subscription", "resourceGroups"},
+		"openstack":  {"ignoreVolumeAZ"},
+		"csi-addons": {"namespaces", "serviceAccount", "plaintext"}, // It calls no sidecar for a command.
+	}[provider]...)
 }
 
 // locationKeys returns the keys in a provider's config whose defaults depend on the machine that it runs on.

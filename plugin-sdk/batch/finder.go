@@ -38,9 +38,12 @@ type Finder[D any] struct {
 
 	mu       sync.Mutex
 	listings map[string]*listing[D]
-	// waiting has, for each scope, the since of each lookup that a listing may yet answer.
-	waiting map[string]map[*time.Time]bool
+	// waiting has, for each scope, the lookups that a listing may yet answer.
+	waiting map[string]map[*waiter]bool
 }
+
+// waiter is a lookup, which needs a listing that has started after since.
+type waiter struct{ since time.Time }
 
 type listing[D any] struct {
 	started   time.Time
@@ -49,8 +52,10 @@ type listing[D any] struct {
 	complete  bool
 }
 
-// serves reports whether the listing, which may be nil, is recent enough for a lookup.
-func (l *listing[D]) serves(since time.Time) bool { return l != nil && !l.started.Before(since) }
+// isRecentEnough is false for a nil listing.
+func (l *listing[D]) isRecentEnough(since time.Time) bool {
+	return l != nil && !l.started.Before(since)
+}
 
 // NewFinder returns a Finder. Of the options it uses RequestsPerSecond, Burst, Timeout and Quota, which gets a scope.
 func NewFinder[D any](options Options, source Source[D]) *Finder[D] {
@@ -62,7 +67,7 @@ func NewFinder[D any](options Options, source Source[D]) *Finder[D] {
 		limiter:  NewLimiter(options.RequestsPerSecond, options.Burst),
 		gather:   New(Options{MaxKeys: 1000, RequestsPerSecond: 1000}, nothing),
 		listings: map[string]*listing[D]{},
-		waiting:  map[string]map[*time.Time]bool{},
+		waiting:  map[string]map[*waiter]bool{},
 	}
 }
 
@@ -95,7 +100,7 @@ func (f *Finder[D]) findInListing(
 	if disk, found = f.listed(scope, id, since); found {
 		return disk, true, nil
 	}
-	defer f.wait(scope, &since)()
+	defer f.wait(scope, &waiter{since})()
 	if _, err := f.gather.Do(ctx, "", scope+" "+id); err != nil {
 		return disk, false, err
 	}
@@ -108,27 +113,25 @@ func (f *Finder[D]) findInListing(
 		case <-ctx.Done():
 			return disk, false, ctx.Err()
 		case result := <-page:
-			if pluginsdk.KindOf(result.Err) == pluginsdk.NotFound {
-				return disk, false, nil // That is about the scope, or about the page token.
-			} else if result.Err != nil {
-				return disk, false, result.Err
+			if result.Err != nil {
+				return disk, false, nil // A request for this one disk may still work, or else gives the error.
 			}
 		}
 	}
 }
 
 // wait counts a lookup as waiting, until done is called.
-func (f *Finder[D]) wait(scope string, since *time.Time) (done func()) {
+func (f *Finder[D]) wait(scope string, w *waiter) (done func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.waiting[scope] == nil {
-		f.waiting[scope] = map[*time.Time]bool{}
+		f.waiting[scope] = map[*waiter]bool{}
 	}
-	f.waiting[scope][since] = true
+	f.waiting[scope][w] = true
 	return func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		delete(f.waiting[scope], since)
+		delete(f.waiting[scope], w)
 		if len(f.waiting[scope]) == 0 {
 			delete(f.waiting, scope)
 		}
@@ -138,7 +141,7 @@ func (f *Finder[D]) wait(scope string, since *time.Time) (done func()) {
 func (f *Finder[D]) listed(scope, id string, since time.Time) (disk D, found bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if l := f.listings[scope]; l.serves(since) {
+	if l := f.listings[scope]; l.isRecentEnough(since) {
 		disk, found = l.disks[id]
 	}
 	return disk, found
@@ -146,39 +149,36 @@ func (f *Finder[D]) listed(scope, id string, since time.Time) (disk D, found boo
 
 // countWaiting returns how many lookups the scope's listing is recent enough for, and how many need a new one. The
 // caller holds the lock.
-func (f *Finder[D]) countWaiting(scope string) (served, others int) {
-	for since := range f.waiting[scope] {
-		if f.listings[scope].serves(*since) {
-			served++
+func (f *Finder[D]) countWaiting(scope string) (forCurrent, forNew int) {
+	for w := range f.waiting[scope] {
+		if f.listings[scope].isRecentEnough(w.since) {
+			forCurrent++
 		}
 	}
-	return served, len(f.waiting[scope]) - served
+	return forCurrent, len(f.waiting[scope]) - forCurrent
 }
 
-// pagesWorthListing returns how many requests the lookups that are like this one would make by themselves, or 0 if no
-// page can help it.
+// pagesWorthListing returns how many requests the lookups that wait for the same listing as this one would make by
+// themselves, or 0 if it should make its own.
 func (f *Finder[D]) pagesWorthListing(scope string, since time.Time) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	served, alike := f.countWaiting(scope)
-	if l := f.listings[scope]; l.serves(since) {
-		if l.complete {
-			return 0
-		}
-		alike = served
+	forCurrent, forNew := f.countWaiting(scope)
+	switch l := f.listings[scope]; {
+	case !l.isRecentEnough(since) && forNew >= minBacklog:
+		return forNew
+	case l.isRecentEnough(since) && !l.complete && forCurrent >= minBacklog:
+		return forCurrent
 	}
-	if alike < minBacklog {
-		return 0
-	}
-	return alike
+	return 0
 }
 
 // listPage adds a page to the scope's listing. It starts a new one, unless a backlog is still waiting for the old.
 func (f *Finder[D]) listPage(ctx context.Context, scope string) error {
 	f.mu.Lock()
 	l := f.listings[scope]
-	served, others := f.countWaiting(scope)
-	if others >= minBacklog && (l == nil || l.complete || served < minBacklog) {
+	forCurrent, forNew := f.countWaiting(scope)
+	if forNew >= minBacklog && (l == nil || l.complete || forCurrent < minBacklog) {
 		l = &listing[D]{started: time.Now(), disks: map[string]D{}}
 		f.listings[scope] = l
 		time.AfterFunc(listingLifetime, func() { f.drop(scope, l.started) })

@@ -127,3 +127,10 @@ func TestAFinderObeysRetryAfter(t *testing.T) {
 		}
 	})
 }
+
+func TestAFinderGetsEachDiskIfItMayNotList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := &numberedDisks{count: 50, listErr: pluginsdk.Errorf(pluginsdk.PermissionDenied, "only some disks")}
+		findAll(t, batch.NewFinder(batch.Options{}, source), 50, time.Time{}, "")
+	})
+}

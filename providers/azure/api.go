@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -156,11 +157,12 @@ func (r *resourceManager) classify(call string, err error) error {
 	var body struct{ Error struct{ Message string } }
 	_ = runtime.UnmarshalAsJSON(failure.RawResponse, &body) // Without a message, the code must do.
 	message := fmt.Sprintf("%s: %d %s %s", call, failure.StatusCode, failure.ErrorCode, body.Error.Message)
+	missingCodes := []string{"NotFound", "ResourceNotFound", "ResourceGroupNotFound"}
 	switch {
 	case failure.ErrorCode == "RequestDisallowedByPolicy": // It is about these tags, and not about our permissions.
 		return errors.New(message)
-	case failure.StatusCode == http.StatusNotFound && !strings.Contains(failure.ErrorCode, "NotFound"):
-		// Something else than Resource Manager has answered.
+	case failure.StatusCode == http.StatusNotFound && !slices.Contains(missingCodes, failure.ErrorCode):
+		// The endpoint or the tenant is wrong, and the disk may well exist.
 		return pluginsdk.Errorf(pluginsdk.Unavailable, "%s", message)
 	}
 	return pluginsdk.HTTPErrorf(failure.StatusCode, failure.RawResponse.Header, "%s", message)

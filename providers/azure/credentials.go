@@ -27,7 +27,7 @@ func newCredential(s settings, options azcore.ClientOptions) (azcore.TokenCreden
 	var key string
 	var err error
 	switch file := s.file; {
-	case file.UseWorkloadIdentity:
+	case file.UseWorkloadIdentity, s.ConfigFile != "" && os.Getenv("AZURE_FEDERATED_TOKEN_FILE") != "":
 		key = "useFederatedWorkloadIdentityExtension"
 		credential, err = azidentity.NewWorkloadIdentityCredential(&azidentity.WorkloadIdentityCredentialOptions{
 			ClientOptions:            options,
@@ -103,16 +103,15 @@ func (c classifiedCredential) GetToken(
 	if err == nil {
 		return token, nil
 	}
-	kind := pluginsdk.PermissionDenied
-	if failure, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok {
-		switch response := failure.RawResponse; {
-		case response == nil, response.StatusCode >= http.StatusInternalServerError:
-			kind = pluginsdk.Unavailable
-		case response.StatusCode == http.StatusTooManyRequests:
-			kind = pluginsdk.Throttled
-		}
+	// The default chain cannot tell a missing identity from an endpoint that is still starting.
+	status, header := http.StatusServiceUnavailable, http.Header{}
+	if failure, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok && failure.RawResponse != nil {
+		status, header = failure.RawResponse.StatusCode, failure.RawResponse.Header
+	}
+	if status < http.StatusInternalServerError && status != http.StatusTooManyRequests {
+		status = http.StatusUnauthorized
 	}
 	// The message spreads over many lines, with rules between them.
 	words := strings.Fields(strings.ReplaceAll(err.Error(), "----", ""))
-	return token, pluginsdk.Errorf(kind, "no Azure token: %s", strings.Join(words, " "))
+	return token, pluginsdk.HTTPErrorf(status, header, "no Azure token: %s", strings.Join(words, " "))
 }

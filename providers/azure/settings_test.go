@@ -91,6 +91,7 @@ func TestAWrongAzureJSONNamesTheKeyAndNoSecret(t *testing.T) {
 		{`"Xq~8.s3cret\"#"`, "*s3cret", "unknown"},
 		{`"Xq~8.s3cret\"#",`, `"s3cret`, "line"},
 		{`"aadClientSecret": "Xq~8.s3cret\"#"`, `"aadClientCertPath": "/nonexistent"`, "aadClientCertPath"},
+		{nodeFile, "{" + nodeFile + "}", "invalid"},
 		{nodeFile, "s3cret", "cannot unmarshal"},
 		{nodeFile, strings.Repeat(" ", 2<<20), "larger than 1 MiB"},
 	} {

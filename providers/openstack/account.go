@@ -6,10 +6,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -56,50 +54,6 @@ func loadAccount(config pluginsdk.Config) (a account, err error) {
 	}
 	a.ignoreVolumeAZ = a.ignoreVolumeAZ || s.IgnoreVolumeAZ
 	return a, err
-}
-
-// readCloudsYAML takes a file's only cloud if there is no name. Without a path it looks in the usual places.
-func readCloudsYAML(path, name string, options ...clouds.ParseOption) (account, error) {
-	path = cmp.Or(path, findCloudsYAML())
-	content, err := pluginsdk.ReadConfigFile(path)
-	if err != nil {
-		return account{}, fmt.Errorf("reading clouds.yaml: %w", err)
-	}
-	// This first reading is for the errors: that of gophercloud names no key, and panics if there is no auth.
-	var file struct {
-		Clouds map[string]struct {
-			Auth   *clouds.AuthInfo `json:"auth"`
-			Verify *bool            `json:"verify"`
-		} `json:"clouds"`
-	}
-	if err := yaml.Unmarshal(content, &file); err != nil {
-		return account{}, pluginsdk.ParseError(path, err)
-	}
-	names := slices.Sorted(maps.Keys(file.Clouds))
-	if name == "" && len(names) == 1 {
-		name = names[0]
-	}
-	switch {
-	case len(names) == 0:
-		return account{}, fmt.Errorf("%s: clouds is missing", path)
-	case !slices.Contains(names, name):
-		return account{}, fmt.Errorf("%s: cloud is %q, but must be one of %s", path, name, strings.Join(names, ", "))
-	case file.Clouds[name].Auth == nil:
-		return account{}, fmt.Errorf("%s: clouds.%s.auth is missing", path, name)
-	}
-	keyOf := func(key string) string { return key }
-	options = append(options, clouds.WithLocations(path), clouds.WithCloudName(name))
-	return newAccount(fmt.Sprintf("%s: clouds.%s", path, name), keyOf, options...)
-}
-
-func findCloudsYAML() string {
-	userConfig := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), os.Getenv("HOME")+"/.config")
-	for _, path := range []string{"clouds.yaml", userConfig + "/openstack/clouds.yaml"} {
-		if _, err := os.Stat(path); err == nil {
-			return path
-		}
-	}
-	return "/etc/openstack/clouds.yaml"
 }
 
 // readEnvironment knows the variables of an openrc file. gophercloud's own reader lacks those of the user's domain.
@@ -168,13 +122,13 @@ func newAccount(source string, keyOf func(string) string, options ...clouds.Pars
 	}
 	// Files often give both the name and the ID of a domain or a user, and gophercloud refuses that.
 	preferID(auth.DomainID, &auth.DomainName)
-	preferID(auth.UserID, &auth.Username, &auth.DomainID, &auth.DomainName)
 	if scope := auth.Scope; scope != nil && scope.ProjectName != "" {
 		preferID(scope.DomainID, &scope.DomainName)
 		if scope.DomainID+scope.DomainName == "" {
 			scope.DomainID, scope.DomainName = auth.DomainID, auth.DomainName
 		}
 	}
+	preferID(auth.UserID, &auth.Username, &auth.DomainID, &auth.DomainName)
 
 	var key, problem string
 	switch endpoint, err := url.Parse(auth.IdentityEndpoint); {
@@ -182,16 +136,18 @@ func newAccount(source string, keyOf func(string) string, options ...clouds.Pars
 		key, problem = "auth_url", "must be a URL such as https://keystone.example.com:5000/v3"
 	case hasApplicationCredential && auth.ApplicationCredentialSecret == "":
 		key, problem = "application_credential_secret", "is missing"
-	case auth.ApplicationCredentialID != "":
+	case auth.ApplicationCredentialID != "": // It needs no user.
 	case auth.Username == "" && auth.UserID == "":
 		key, problem = "username", "is missing, and so is "+keyOf("application_credential_id")
 	case auth.Username != "" && auth.DomainID+auth.DomainName == "":
 		key, problem = "user_domain_name", "is missing"
-	case hasApplicationCredential:
+	case hasApplicationCredential: // It needs no password or project.
 	case auth.Password == "":
 		key, problem = "password", "is missing"
 	case auth.Scope == nil || auth.Scope.ProjectID+auth.Scope.ProjectName+auth.Scope.TrustID == "":
 		key, problem = "project_name", "is missing"
+	case auth.Scope.ProjectName != "" && auth.Scope.DomainID+auth.Scope.DomainName == "":
+		key, problem = "project_domain_name", "is missing"
 	}
 	if key != "" {
 		return a, fmt.Errorf("%s: %s %s", source, keyOf(key), problem)

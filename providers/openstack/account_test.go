@@ -6,6 +6,8 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -78,6 +80,14 @@ func TestRealFilesWork(t *testing.T) {
 		"use-clouds": {
 			"configFile", "[Global]\nuse-clouds = true\ncloud = shop\nclouds-file = " + cloudsFile, "RegionOne nova",
 		},
+		"a profile that is not there": {
+			"cloudsFile", strings.Replace(horizonFile, "floating_ip_source", "profile", 1), "RegionOne nova",
+		},
+		"default_domain": {
+			"cloudsFile",
+			strings.NewReplacer("user_domain_name", "x", "user_domain_id", "default_domain").Replace(horizonFile),
+			"RegionOne nova",
+		},
 		"a wrong secret": {"configFile", strings.Replace(driverFile, "odd", "old", 1), "permission_denied"},
 	} {
 		for _, content := range []string{c.content, "\ufeff" + strings.ReplaceAll(c.content, "\n", "\r\n")} {
@@ -89,6 +99,14 @@ func TestRealFilesWork(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestTheAuthMayBeInSecureYAML(t *testing.T) {
+	_, cloud := newProvider(t)
+	secure := strings.Replace(horizonFile, "KEYSTONE", cloud.Keystone.URL, 1)
+	path := filepath.Join(filepath.Dir(h.WriteFile(t, "secure.yaml", secure)), "clouds.yaml")
+	h.Check(t, os.WriteFile(path, []byte("clouds: {shop: {region_name: RegionOne}}"), 0o600))
+	wantLookup(t, h.Must(configure(t, `{"cloudsFile": %q}`, path))(t), h.CinderVolumeID(0), "RegionOne nova")
 }
 
 func TestTheVariablesOfAnOpenRCFile(t *testing.T) {
@@ -125,6 +143,7 @@ func TestAWrongFileNamesTheKeyAndNoSecret(t *testing.T) {
 		{"cloudsFile", "KEYSTONE", "http://me:s3cret@127.0.0.1:1", "auth_url"},
 		{"cloudsFile", "password:", "pasword:", "password is missing"},
 		{"cloudsFile", password, "*s3cret", "unknown"},
+		{"cloudsFile", password, "{{s3cret}}", "invalid"},
 		{"cloudsFile", password, "[s3cret]", "password"},
 		{"cloudsFile", password, "'s3cret", "line"},
 		{"cloudsFile", "floating_ip_source: None", "verify: s3cret", "verify"},

@@ -127,10 +127,11 @@ func (g *globalSection) overrides() []clouds.ParseOption {
 // cloudConfKey spells a key of clouds.yaml as cloud.conf does.
 func cloudConfKey(key string) string {
 	others := map[string]string{
-		"project_name": "tenant-name",
-		"cacert":       "ca-file",
-		"cert":         "cert-file",
-		"key":          "key-file",
+		"project_name":        "tenant-name",
+		"project_domain_name": "tenant-domain-name",
+		"cacert":              "ca-file",
+		"cert":                "cert-file",
+		"key":                 "key-file",
 	}
 	return cmp.Or(others[key], strings.ReplaceAll(key, "_", "-"))
 }

@@ -116,7 +116,11 @@ func (c *cinder) removeMetadata(ctx context.Context, id string, tags map[string]
 			continue
 		}
 		undeleted[key] = tags[key]
-		if isMistakenInURL(key) {
+		// On MySQL, deleting a key also deletes those that differ from it only in case.
+		hasVariant := slices.ContainsFunc(slices.Collect(maps.Keys(current.metadata)), func(other string) bool {
+			return other != key && strings.EqualFold(other, key)
+		})
+		if hasVariant || isMistakenInURL(key) {
 			continue
 		}
 		// Cinder finds no route for a key with a slash, however that is escaped.
