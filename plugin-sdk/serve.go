@@ -4,12 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
-	"os/signal"
-	"path/filepath"
-	"runtime/debug"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -53,10 +48,7 @@ Usage:
 //
 // When run from a shell, the binary supports `install DIR`, `debug SOCKET` and `--version`.
 func Serve(info Info, provider any) {
-	if build, ok := debug.ReadBuildInfo(); ok && info.Version == "" {
-		info.Version = build.Main.Version
-	}
-	status, err := run(&server{info: info, provider: provider}, os.Args[1:])
+	status, err := run(newServer(info, provider), os.Args[1:])
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "volume-provider-%s: %v\n", info.Name, err)
 		status = 1
@@ -68,17 +60,19 @@ func run(s *server, args []string) (status int, err error) {
 	if err := s.validate(); err != nil {
 		return 0, err
 	}
-	// Log to the real stderr. go-plugin later replaces os.Stderr with a pipe, which loses its last lines in a crash.
-	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &s.logLevel})))
+	logOptions := &slog.HandlerOptions{Level: &s.logLevel}
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, logOptions)))
 
 	help := fmt.Sprintf(usage, s.info.Name, s.info.Version, s.capabilities())
 	switch {
 	case len(args) == 0 && os.Getenv(wire.CookieKey) == wire.CookieValue:
+		// Log to the real stderr. go-plugin replaces os.Stderr with a pipe, which loses its last lines in a crash.
+		slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, logOptions)))
 		go exitWithParent(os.Getppid())
 		plugin.Serve(&plugin.ServeConfig{
 			HandshakeConfig:  wire.Handshake(),
 			VersionedPlugins: wire.Plugins(s.register),
-			GRPCServer:       newGRPCServer,
+			GRPCServer:       s.newGRPCServer,
 			Logger:           hclog.New(&hclog.LoggerOptions{Level: hclog.Error}),
 		})
 	case len(args) == 2 && args[0] == "install":
@@ -105,35 +99,21 @@ func exitWithParent(parent int) {
 	os.Exit(1)
 }
 
-// serveSocket serves without a handshake or TLS, so only the socket's file mode keeps other users out.
-func serveSocket(s *server, path string) error {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	mask := syscall.Umask(0o077)
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
-	syscall.Umask(mask)
-	if err != nil {
-		return err
-	}
-	grpcServer := newGRPCServer(nil)
-	s.register(grpcServer)
-	context.AfterFunc(ctx, grpcServer.Stop)
-	fmt.Print("Waiting for a manager. Add this to its --config file:\n\n")
-	fmt.Printf("providers:\n- name: %s\n  attach: %s\n", s.info.Name, path)
-	return grpcServer.Serve(listener)
-}
-
-func newGRPCServer(options []grpc.ServerOption) *grpc.Server {
-	options = append(options, grpc.UnaryInterceptor(interceptUnary), grpc.StreamInterceptor(interceptStream))
+func (s *server) newGRPCServer(options []grpc.ServerOption) *grpc.Server {
+	options = append(options, grpc.UnaryInterceptor(s.interceptUnary), grpc.StreamInterceptor(interceptStream))
 	return grpc.NewServer(options...)
 }
 
-func interceptUnary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (_ any, err error) {
+func (s *server) interceptUnary(
+	ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+) (_ any, err error) {
 	defer finishCall(&err)
+	stop := context.AfterFunc(ctx, func() { s.overdueCalls.Add(1) })
+	defer func() {
+		if !stop() {
+			s.overdueCalls.Add(-1)
+		}
+	}()
 	return next(ctx, req)
 }
 

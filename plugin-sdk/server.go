@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -35,9 +36,18 @@ type server struct {
 	info     Info
 	provider any
 	logLevel slog.LevelVar
+	// overdueCalls counts the calls that are still running after their context is done.
+	overdueCalls atomic.Int32
 
 	configureMu sync.Mutex
 	configured  *pb.ConfigureRequest
+}
+
+func newServer(info Info, provider any) *server {
+	if build, ok := debug.ReadBuildInfo(); ok && info.Version == "" {
+		info.Version = build.Main.Version
+	}
+	return &server{info: info, provider: provider}
 }
 
 // capabilities returns the names of the capabilities that the provider implements.
@@ -90,6 +100,7 @@ func (s *server) GetInfo(context.Context, *pb.GetInfoRequest) (*pb.GetInfoRespon
 		DiscoversClaims: discovers,
 		ReclaimCalls:    int32(s.info.ReclaimCalls),
 		SeparateZones:   s.info.SeparateZones,
+		OverdueCalls:    new(s.overdueCalls.Load()),
 	}, nil
 }
 

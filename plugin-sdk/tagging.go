@@ -86,6 +86,23 @@ func (u TagUpdate) Result() map[string]string {
 	return result
 }
 
+// Check returns an error if the update has a tag that the tagger refuses, or a key that it would convert. A provider
+// need not call it: every update has passed it.
+func (u TagUpdate) Check(tagger VolumeTagger) error {
+	for _, tags := range []map[string]string{u.Remove, u.Set} {
+		for key, value := range tags {
+			converted, err := tagger.ConvertTag(Tag{key, value})
+			if err == nil && converted.Key != key {
+				err = errors.New("the key has not been converted")
+			}
+			if err != nil {
+				return fmt.Errorf("refusing to change the tag %.100q: %w", key, err)
+			}
+		}
+	}
+	return nil
+}
+
 // TagRules are what a storage system demands of each tag, for use in [VolumeTagger].ConvertTag.
 type TagRules struct {
 	// The lengths are in characters. 0 means no limit.
@@ -173,16 +190,8 @@ func (s *server) UpdateTags(ctx context.Context, req *pb.UpdateTagsRequest) (*pb
 		Set:    req.GetSet(),
 	}
 	tagger := s.provider.(VolumeTagger)
-	for _, tags := range []map[string]string{update.Remove, update.Set} {
-		for key, value := range tags {
-			converted, err := tagger.ConvertTag(Tag{key, value})
-			if err == nil && converted.Key != key {
-				err = errors.New("the key has not been converted")
-			}
-			if err != nil {
-				return nil, fmt.Errorf("refusing to change the tag %.100q: %w", key, err)
-			}
-		}
+	if err := update.Check(tagger); err != nil {
+		return nil, err
 	}
 	switch {
 	case len(update.Remove)+len(update.Set) == 0:

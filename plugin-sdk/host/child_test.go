@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"strconv"
@@ -76,6 +77,10 @@ func (s *scripted) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolu
 	case "leak":
 		fmt.Fprintln(os.Stderr, "using", os.Getenv("TEST_SECRET"))
 		return nil, fmt.Errorf("bad key %s", os.Getenv("TEST_SECRET"))
+	case "log":
+		slog.Debug("Details")
+		slog.Warn("Slow disk", "disk", "d-1", "bytes", 1<<60, "provider", "another", "a\nb", os.Getenv("TEST_SECRET"))
+		slog.Error("Broken disk", "err", errors.New("no space"))
 	case "label":
 		key, value, _ := strings.Cut(argument, "=")
 		labels[key] = value

@@ -35,6 +35,9 @@ type Options struct {
 	ManagerNamespace string
 	// ReadOnly tells providers not to write anything.
 	ReadOnly bool
+	// UnlinkSockets removes each provider's socket as soon as it is connected. It is for a program that may exit
+	// without calling [Host.Stop].
+	UnlinkSockets bool
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
 }
@@ -66,11 +69,12 @@ func Start(ctx context.Context, providers []Provider, options Options) (*Host, e
 	if len(providers) == 0 {
 		return h, nil
 	}
-	var err error
-	h.settings.Sockets, err = child.NewSocketDir()
-	if err != nil {
-		stop()
-		return nil, err
+	if !options.UnlinkSockets {
+		var err error
+		if h.settings.Sockets, err = child.NewSocketDir(); err != nil {
+			stop()
+			return nil, err
+		}
 	}
 	for _, provider := range providers {
 		h.providers = append(h.providers, &providerState{Provider: provider})

@@ -215,6 +215,23 @@ func TestMalformedOutputIsForwardedAsText(t *testing.T) {
 	}
 }
 
+func TestLogLinesKeepTheirLevelAndFields(t *testing.T) {
+	t.Parallel()
+	provider := providerInRole(t, "plain")
+	provider.Env["TEST_SECRET"] = `correct"horse\battery`
+	r := start(t, provider)
+	h.Must(r.getLabels("log"))(t)
+	r.waitForLog(`ERROR Broken disk err="no space" provider="plain"`)
+	r.waitForLog(`INFO Slow disk provider="plain" level="WARN" a_b="[redacted]" bytes="1152921504606846976" ` +
+		`disk="d-1" provider.provider="another"`)
+	for _, entry := range r.log.Data() {
+		if entry.Message == "Details" && entry.Verbosity == 4 {
+			return
+		}
+	}
+	t.Errorf("the debug line is not at -v=4:\n%s", r.log)
+}
+
 func TestFailedStartReportsItsCause(t *testing.T) {
 	t.Parallel()
 	with := func(change func(*Provider)) Provider {
@@ -409,5 +426,27 @@ func TestAttachingToAProviderUnderADebugger(t *testing.T) {
 	}
 	if mode := h.Must(os.Stat(socket))(t).Mode().Perm(); mode&0o077 != 0 || process.Stop() != 0 {
 		t.Errorf("the socket has the mode %o, or the provider failed: %s", mode, process.Log())
+	}
+}
+
+func TestDebugModeReplacesOnlyADeadSocket(t *testing.T) {
+	t.Parallel()
+	self, env := h.Must(os.Executable())(t), []string{roleVariable + "=plain"}
+	socket := filepath.Join(shortDir(t), "debug.sock")
+	for range 2 {
+		process := h.StartProcess(t, env, self, "debug", socket)
+		process.WaitForLog("attach: " + socket)
+		if second := h.Run(t, env, self, "debug", socket); second.Status != 1 {
+			t.Errorf("a second provider on the same socket gave %+v", second)
+		}
+		if start(t, Provider{Name: "test", Attach: socket}).pid() != process.PID() {
+			t.Error("another process answered")
+		}
+		process.Kill()
+	}
+	file := filepath.Join(shortDir(t), "notes")
+	h.Check(t, os.WriteFile(file, []byte("mine"), 0o600))
+	if result := h.Run(t, env, self, "debug", file); result.Status != 1 || len(h.Must(os.ReadFile(file))(t)) == 0 {
+		t.Errorf("a regular file as the socket gave %+v", result)
 	}
 }

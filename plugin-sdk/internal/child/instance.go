@@ -44,7 +44,8 @@ type Settings struct {
 	Kubeconfig       []byte
 	ManagerNamespace string
 	ReadOnly         bool
-	Sockets          *SocketDir
+	// Sockets may be nil. The provider's socket is then removed as soon as the provider is connected.
+	Sockets *SocketDir
 }
 
 // ErrRejected marks a start that failed because the provider rejected its configuration.
@@ -52,11 +53,12 @@ var ErrRejected = errors.New("it rejected its configuration")
 
 // Instance is one run of a provider.
 type Instance struct {
-	// process and client are nil for an attached provider.
-	process *process
-	client  *plugin.Client
-	conn    *grpc.ClientConn
-	output  *output
+	// process, client and tlsConfig are nil for an attached provider.
+	process   *process
+	client    *plugin.Client
+	tlsConfig *tls.Config
+	conn      *grpc.ClientConn
+	output    *output
 
 	Info *pb.GetInfoResponse
 	// InitialSupport is the provider's first list of the drivers and in-tree sources that it supports.
@@ -82,7 +84,15 @@ func Launch(ctx context.Context, provider Spec, settings Settings) (*Instance, e
 		if err := checkBinary(provider); err != nil {
 			return nil, err
 		}
-		err = i.handshake(ctx, provider.Path, env, settings.Sockets.Path)
+		sockets := settings.Sockets
+		if sockets == nil {
+			if sockets, err = NewSocketDir(); err != nil {
+				return nil, err
+			}
+			// The connection is never made again: when it breaks, the provider is restarted.
+			defer sockets.Remove()
+		}
+		err = i.handshake(ctx, provider.Path, env, sockets.Path)
 	}
 	if err == nil {
 		err = i.configure(ctx, provider, settings)
@@ -111,7 +121,7 @@ func (i *Instance) handshake(ctx context.Context, path string, env []string, soc
 	i.process = newProcess(ctx, path, i.output)
 	// go-plugin has no deadline for connecting to a provider that froze after its handshake line.
 	defer context.AfterFunc(ctx, i.process.kill)()
-	tlsConfig := &tls.Config{
+	i.tlsConfig = &tls.Config{
 		Certificates: []tls.Certificate{certificate},
 		ServerName:   "localhost",
 		MinVersion:   tls.VersionTLS12,
@@ -120,7 +130,7 @@ func (i *Instance) handshake(ctx context.Context, path string, env []string, soc
 		HandshakeConfig:  wire.Handshake(),
 		VersionedPlugins: wire.Plugins(nil),
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
-		TLSConfig:        tlsConfig,
+		TLSConfig:        i.tlsConfig,
 		GRPCDialOptions:  dialOptions(),
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: socketDir},
 		SkipHostEnv:      true,
@@ -176,6 +186,16 @@ func (i *Instance) configure(ctx context.Context, provider Spec, settings Settin
 		return fmt.Errorf("getting its supported drivers: %w", i.decodeError(ctx, err))
 	}
 	return nil
+}
+
+// OverdueCalls returns how many calls the provider is still running after they were cancelled or timed out. known is
+// false if it does not say.
+func (i *Instance) OverdueCalls(ctx context.Context) (calls int32, known bool, err error) {
+	info, err := pb.NewProviderServiceClient(i.conn).GetInfo(ctx, &pb.GetInfoRequest{})
+	if err != nil {
+		return 0, false, i.decodeError(ctx, err)
+	}
+	return info.GetOverdueCalls(), info.OverdueCalls != nil, nil
 }
 
 // Stop asks the provider to exit, and kills it if it does not. On its own, go-plugin's Kill would wait forever for a

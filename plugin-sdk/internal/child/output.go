@@ -5,6 +5,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -21,7 +22,7 @@ const (
 
 var secretName = regexp.MustCompile(`(?i)(SECRET|TOKEN|PASSWORD|_KEY|_KEY_ID)$`)
 
-// output forwards what a provider prints to the manager's log, as text that is never parsed.
+// output forwards what a provider prints to the manager's log, a line at a time.
 type output struct {
 	logger klog.Logger
 	// redact hides the values of the provider's secret environment variables.
@@ -38,7 +39,8 @@ func newOutput(logger klog.Logger, env []string) *output {
 	for _, variable := range env {
 		// Skip short values: redacting them would also hide ordinary words.
 		if name, value, _ := strings.Cut(variable, "="); len(value) >= 8 && secretName.MatchString(name) {
-			secrets = append(secrets, value, "[redacted]")
+			quoted := strconv.Quote(value) // That is how it appears in a line of JSON.
+			secrets = append(secrets, value, "[redacted]", quoted[1:len(quoted)-1], "[redacted]")
 		}
 	}
 	return &output{
@@ -74,7 +76,11 @@ func (o *output) log(stream, line string) {
 		o.logger.Info("Dropped provider output that exceeded the rate limit", "lines", o.dropped)
 		o.dropped = 0
 	}
-	o.logger.Info("Provider output", "stream", stream, "line", line)
+	if record, ok := parseLogRecord(line); ok {
+		record.writeTo(o.logger)
+	} else {
+		o.logger.Info("Provider output", "stream", stream, "line", line)
+	}
 }
 
 func (o *output) lastLines() []string {

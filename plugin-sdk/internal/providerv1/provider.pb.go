@@ -74,6 +74,9 @@ type GetInfoResponse struct {
 	ReclaimCalls int32 `protobuf:"varint,6,opt,name=reclaim_calls,json=reclaimCalls,proto3" json:"reclaim_calls,omitempty"`
 	// The storage system's zones need not be those of the Nodes, so a zone or region is written only if a Node is in it.
 	SeparateZones bool `protobuf:"varint,7,opt,name=separate_zones,json=separateZones,proto3" json:"separate_zones,omitempty"`
+	// How many calls are running now although they were cancelled or their deadline has passed. A client cannot see that,
+	// so the conformance suite asks. If it is not set, the suite warns that it could not check.
+	OverdueCalls  *int32 `protobuf:"varint,8,opt,name=overdue_calls,json=overdueCalls,proto3,oneof" json:"overdue_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -155,6 +158,13 @@ func (x *GetInfoResponse) GetSeparateZones() bool {
 		return x.SeparateZones
 	}
 	return false
+}
+
+func (x *GetInfoResponse) GetOverdueCalls() int32 {
+	if x != nil && x.OverdueCalls != nil {
+		return *x.OverdueCalls
+	}
+	return 0
 }
 
 type ConfigureRequest struct {
@@ -1772,7 +1782,7 @@ var File_volumemanager_provider_v1_provider_proto protoreflect.FileDescriptor
 const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
 	"\n" +
 	"(volumemanager/provider/v1/provider.proto\x12\x19volumemanager.provider.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x10\n" +
-	"\x0eGetInfoRequest\"\xff\x01\n" +
+	"\x0eGetInfoRequest\"\xbb\x02\n" +
 	"\x0fGetInfoResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\"\n" +
@@ -1780,7 +1790,9 @@ const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
 	"\rneeds_cluster\x18\x04 \x01(\bR\fneedsCluster\x12)\n" +
 	"\x10discovers_claims\x18\x05 \x01(\bR\x0fdiscoversClaims\x12#\n" +
 	"\rreclaim_calls\x18\x06 \x01(\x05R\freclaimCalls\x12%\n" +
-	"\x0eseparate_zones\x18\a \x01(\bR\rseparateZones\"\xbb\x01\n" +
+	"\x0eseparate_zones\x18\a \x01(\bR\rseparateZones\x12(\n" +
+	"\roverdue_calls\x18\b \x01(\x05H\x00R\foverdueCalls\x88\x01\x01B\x10\n" +
+	"\x0e_overdue_calls\"\xbb\x01\n" +
 	"\x10ConfigureRequest\x12\x1f\n" +
 	"\vconfig_json\x18\x01 \x01(\fR\n" +
 	"configJson\x12\x1e\n" +
@@ -2029,6 +2041,7 @@ func file_volumemanager_provider_v1_provider_proto_init() {
 	if File_volumemanager_provider_v1_provider_proto != nil {
 		return
 	}
+	file_volumemanager_provider_v1_provider_proto_msgTypes[1].OneofWrappers = []any{}
 	file_volumemanager_provider_v1_provider_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
