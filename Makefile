@@ -22,7 +22,7 @@ NEWER_K8S := v0.37.2
 # The commit of the latest release, which check-api compares with.
 RELEASED := 6f7316d
 # The packages whose exported API every later release keeps.
-PUBLIC := config plugin-sdk plugin-sdk/batch plugin-sdk/conformance plugin-sdk/host \
+PUBLIC := config plugin-sdk plugin-sdk/batch plugin-sdk/conformance plugin-sdk/host plugin-sdk/providertest \
 	controllers/apis controllers/ccm controllers/decision controllers/gc controllers/labelfilter controllers/manager
 
 .PHONY: help build demo playground test test-race control-plane snapshot-controller bench soak fuzz dist images test-release \

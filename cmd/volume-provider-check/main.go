@@ -39,6 +39,8 @@ func run(args []string) (passed bool, err error) {
 	flags := pflag.NewFlagSet("volume-provider-check", pflag.ContinueOnError)
 	configFile := flags.String("provider-config", "",
 		`A YAML or JSON file with the provider's "config", as it would appear in the manager's configuration file.`)
+	outageFile := flags.String("outage-config", "",
+		"A file like --provider-config, whose endpoint accepts connections and never answers, or refuses them.")
 	volumesFile := flags.String("volumes", "", "A YAML or JSON file of sample PersistentVolumes.")
 	kubeconfig := flags.String("kubeconfig", "",
 		"A kubeconfig with embedded credentials, for a provider that needs the cluster.")
@@ -67,13 +69,19 @@ func run(args []string) (passed bool, err error) {
 
 	options.Binary = flags.Arg(0)
 	_, err = os.Stat(options.Binary)
-	if err == nil && *configFile != "" {
-		options.Config, err = readConfig(*configFile)
+	if err == nil && flags.Changed("provider-config") {
+		options.Config, err = conformance.LoadConfig(*configFile)
 	}
-	if err == nil && *volumesFile != "" {
-		options.Volumes, err = readVolumes(*volumesFile)
+	if err == nil && flags.Changed("outage-config") {
+		options.OutageConfig, err = conformance.LoadConfig(*outageFile)
+		if err == nil && options.OutageConfig == nil {
+			err = fmt.Errorf("--outage-config: %s is empty, but must lead to a dead cloud", *outageFile)
+		}
 	}
-	if err == nil && *kubeconfig != "" {
+	if err == nil && flags.Changed("volumes") {
+		options.Volumes, err = conformance.LoadVolumes(*volumesFile)
+	}
+	if err == nil && flags.Changed("kubeconfig") {
 		options.Kubeconfig, err = os.ReadFile(*kubeconfig)
 	}
 	if err != nil {

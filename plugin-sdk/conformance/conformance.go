@@ -3,13 +3,12 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
@@ -18,27 +17,23 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/child"
 )
 
-// Annotations on a sample volume. If it has neither ExpectLabels nor ExpectError, any labels are accepted.
-const (
-	// ExpectLabels holds the complete set of expected labels, as KEY=VALUE,KEY=VALUE.
-	ExpectLabels = "check.volume-manager.io/labels"
-	// ExpectError holds the expected kind of error, such as not_found.
-	ExpectError = "check.volume-manager.io/error"
-	// AttachedTo holds the node that the volume is attached to, for Options.Operations.
-	AttachedTo = "check.volume-manager.io/node"
-)
-
 // Options say what to check.
 type Options struct {
 	// Binary is the provider's path.
 	Binary string
-	// Config is a valid configuration, as JSON.
+	// InProcess replaces Binary. It returns the arguments of [pluginsdk.Serve], with a new provider each time. The
+	// provider then runs in the caller's process, and the checks of the program around it are skipped.
+	InProcess func() (pluginsdk.Info, any)
+	// Config is a valid configuration, as JSON. See [LoadConfig].
 	Config []byte
-	// Env is added to the provider's environment.
+	// OutageConfig is a valid configuration that leads to a dead cloud. It enables the checks of an outage.
+	OutageConfig []byte
+	// Env is added to the environment of Binary.
 	Env map[string]string
 	// Kubeconfig is for a provider that needs the cluster. The default points to an unreachable API server.
 	Kubeconfig []byte
 	// Volumes are sample volumes. Each must exist in the provider's storage system or have an ExpectError annotation.
+	// See [LoadVolumes].
 	Volumes []*v1.PersistentVolume
 	// Operations enables the checks that really reclaim space on the sample volumes and rotate their keys.
 	Operations bool
@@ -46,125 +41,77 @@ type Options struct {
 	WriteTags bool
 }
 
-// Status is a check's outcome.
-type Status string
-
-// The outcomes.
-const (
-	Pass Status = "pass"
-	Fail Status = "fail"
-	Skip Status = "skip"
-)
-
-// Check is one line of a Report.
-type Check struct {
-	Name   string `json:"name"`
-	Status Status `json:"status"`
-	// Detail says what was wrong, or why the check was skipped.
-	Detail string `json:"detail,omitempty"`
-}
-
-// Report is the outcome of Run. Its JSON is the output of `volume-provider-check -o json`.
-type Report struct {
-	Binary string `json:"binary"`
-	// Passed is true if no check failed.
-	Passed bool    `json:"passed"`
-	Checks []Check `json:"checks"`
-}
-
-func (r Report) String() string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	counts := map[Status]int{}
-	for _, c := range r.Checks {
-		counts[c.Status]++
-		detail := strings.Join(strings.Fields(c.Detail), " ")
-		fmt.Fprintf(table, "%s\t%s\t%s\n", strings.ToUpper(string(c.Status)), c.Name, detail)
-	}
-	_ = table.Flush()
-	fmt.Fprintf(&text, "\n%s: %d checks passed, %d failed, %d skipped.\n",
-		r.Binary, counts[Pass], counts[Fail], counts[Skip])
-	return text.String()
-}
-
-// skipError is returned by a check that did not run, and gives the reason.
-type skipError string
-
-func (s skipError) Error() string { return string(s) }
-
-// Run runs every check that the options allow. Each check that needs the provider starts a new process, so that one bug
-// fails only one check. In a test:
+// Run runs every check that the options allow, and fails if an option asks for a check that cannot be made. Each check
+// starts a new provider, so that one bug fails only one check. In a test:
 //
 //	if report := conformance.Run(t.Context(), conformance.Options{Binary: path}); !report.Passed {
 //		t.Fatal(report)
 //	}
 func Run(ctx context.Context, options Options) Report {
 	ctx = logr.NewContext(ctx, logr.Discard()) // A failed check already includes the provider's last output.
-	report := Report{Binary: options.Binary, Passed: true}
-	record := func(name string, err error) {
-		check := Check{Name: name, Status: Pass}
-		if reason, ok := errors.AsType[skipError](err); ok {
-			check.Status = Skip
-			check.Detail = string(reason)
-		} else if err != nil {
-			check.Status = Fail
-			check.Detail = err.Error()
-			report.Passed = false
-		}
-		report.Checks = append(report.Checks, check)
-	}
+	report := Report{Binary: cmp.Or(options.Binary, "the provider"), Passed: true}
 	s, err := newSuite(options)
 	if err != nil {
-		record("handshake", err)
+		report.add("options", err)
 		return report
 	}
 	defer s.settings.Sockets.Remove()
 
 	var cannotRun error
-	switch err := s.withProvider(ctx, func(context.Context, *child.Instance) error { return nil }); {
-	case errors.Is(err, child.ErrRejected) && len(options.Config) == 0:
-		record("handshake", nil)
-		record("configuration", skipError("the provider needs a configuration (--provider-config): "+err.Error()))
-		cannotRun = skipError("the provider is not configured")
-	case errors.Is(err, child.ErrRejected):
-		record("handshake", nil)
-		record("configuration", err)
-		cannotRun = skipError("the provider is not configured")
-	case err != nil:
-		record("handshake", err)
+	err = s.start(ctx, s.Config)
+	if err != nil && !errors.Is(err, child.ErrRejected) {
+		report.add("handshake", err)
 		return report
-	default:
-		record("handshake", nil)
-		record("configuration", nil)
 	}
-	record("bad configuration", s.badConfiguration(ctx))
-	record("command line", s.commandLine(ctx))
+	if err != nil {
+		cannotRun = skipError("the provider is not configured")
+		if len(s.Config) == 0 {
+			err = fmt.Errorf("the provider needs a configuration (--provider-config): %w", err)
+		}
+	}
+	report.add("handshake", nil)
+	report.add("configuration", err)
+	report.add("bad configuration", s.badConfiguration(ctx))
+	report.add("command line", s.commandLine(ctx))
+	report.add("static binary", s.staticBinary())
+
+	configured := func(check providerCheck) func(context.Context) error {
+		return func(ctx context.Context) error { return s.withProvider(ctx, s.Config, check) }
+	}
 	for _, check := range []struct {
 		name string
-		run  func(context.Context, *child.Instance) error
+		run  func(context.Context) error
 	}{
-		{"info", s.info},
-		{"foreign volumes", s.foreignVolumes},
-		{"malformed volumes", s.malformedVolumes},
-		{"sample volumes", s.sampleVolumes},
-		{"deadlines", s.deadlines},
-		{"concurrency", s.concurrency},
-		{"volume listing", s.volumeListing},
-		{"tag conversion", s.tagConversion},
-		{"tag reading", s.tagReading},
-		{"tag writing", s.tagWriting},
-		{"space reclaim", s.spaceReclaim},
-		{"key rotation", s.keyRotation},
-		{"shutdown", shutdown},
+		{"client certificate", configured(s.clientCertificate)},
+		{"info", configured(s.info)},
+		{"foreign volumes", configured(s.foreignVolumes)},
+		{"malformed volumes", configured(s.malformedVolumes)},
+		{"sample volumes", configured(s.sampleVolumes)},
+		{"sample coverage", configured(s.sampleCoverage)},
+		{"deadlines", configured(s.deadlines)},
+		{"concurrency", configured(s.concurrency)},
+		{"volume listing", configured(s.volumeListing)},
+		{"tag conversion", configured(s.tagConversion)},
+		{"tag reading", configured(s.tagReading)},
+		{"tag writing", configured(s.tagWriting)},
+		{"space reclaim", configured(s.spaceReclaim)},
+		{"key rotation", configured(s.keyRotation)},
+		{"outage configuration", s.outageConfiguration},
+		{"outage answers", s.outageAnswers},
+		{"outage deadlines", s.outageDeadlines},
+		{"shutdown", configured(s.shutdown)},
 	} {
 		if cannotRun != nil {
-			record(check.name, cannotRun)
+			report.add(check.name, cannotRun)
 		} else {
-			record(check.name, s.withProvider(ctx, check.run))
+			report.add(check.name, check.run(ctx))
 		}
 	}
 	return report
 }
+
+// providerCheck is a check of a provider that is running.
+type providerCheck func(context.Context, *child.Instance) error
 
 type suite struct {
 	Options
@@ -182,6 +129,14 @@ const unreachableKubeconfig = `{
 }`
 
 func newSuite(options Options) (*suite, error) {
+	if (options.Binary == "") == (options.InProcess == nil) {
+		return nil, errors.New("exactly one of Options.Binary and Options.InProcess must be set")
+	}
+	for _, pv := range options.Volumes {
+		if err := validateSample(pv); err != nil {
+			return nil, err
+		}
+	}
 	path, err := filepath.Abs(options.Binary)
 	if err != nil {
 		return nil, err
@@ -189,10 +144,9 @@ func newSuite(options Options) (*suite, error) {
 	s := &suite{
 		Options: options,
 		spec: child.Spec{
-			Name:   filepath.Base(path),
-			Path:   path,
-			Env:    options.Env,
-			Config: options.Config,
+			Name: filepath.Base(path),
+			Path: path,
+			Env:  options.Env,
 		},
 		settings: child.Settings{
 			Kubeconfig:       options.Kubeconfig,
@@ -207,14 +161,28 @@ func newSuite(options Options) (*suite, error) {
 	return s, err
 }
 
-// withProvider runs a check against a new provider process.
-func (s *suite) withProvider(ctx context.Context, check func(context.Context, *child.Instance) error) error {
-	provider, err := child.Launch(ctx, s.spec, s.settings)
+// start returns an error if the provider does not start with a configuration.
+func (s *suite) start(ctx context.Context, config []byte) error {
+	return s.withProvider(ctx, config, func(context.Context, *child.Instance) error { return nil })
+}
+
+// withProvider runs a check against a new provider with the given configuration.
+func (s *suite) withProvider(ctx context.Context, config []byte, check providerCheck) (err error) {
+	spec := s.spec
+	spec.Config = config
+	if s.InProcess != nil {
+		var stop func() error
+		if spec.Attach, stop, err = child.ServeInProcess(s.InProcess()); err != nil {
+			return err
+		}
+		defer func() { err = cmp.Or(stop(), err) }()
+	}
+	provider, err := child.Launch(ctx, spec, s.settings)
 	if err != nil {
 		return err
 	}
 	err = check(ctx, provider)
-	if _, skip := errors.AsType[skipError](err); err != nil && !skip {
+	if statusOf(err) == Fail {
 		return provider.Abort(err)
 	}
 	provider.Stop()
@@ -223,4 +191,10 @@ func (s *suite) withProvider(ctx context.Context, check func(context.Context, *c
 
 func hasCapability(provider *child.Instance, capability pluginsdk.Capability) bool {
 	return slices.Contains(provider.Info.GetCapabilities(), string(capability))
+}
+
+// lacking is the error for an option that asks for the check of a capability that the provider does not report.
+func lacking(option, capability string) error {
+	return fmt.Errorf("%s was given, but it does not implement %s: check the signatures of its methods, "+
+		"and whether they have a pointer receiver", option, capability)
 }

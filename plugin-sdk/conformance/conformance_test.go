@@ -26,12 +26,10 @@ func TestMain(m *testing.M) {
 	if !isProvider {
 		os.Exit(m.Run())
 	}
-	info := pluginsdk.Info{
-		Name:    "broken",
-		Version: "v1",
-		Claims:  pluginsdk.Claims{CSIDrivers: []string{"broken.example"}},
-	}
+	info := brokenInfo()
 	switch {
+	case (fault == "client certificate" || fault == "any certificate") && len(os.Args) == 1:
+		serveWithLaxTLS(fault == "any certificate")
 	case fault == "handshake":
 		fmt.Println("starting")
 	case fault == "command line" && len(os.Args) > 1:
@@ -44,7 +42,20 @@ func TestMain(m *testing.M) {
 	pluginsdk.Serve(info, &broken{fault: fault, tags: map[string]string{"owner": "someone"}})
 }
 
+func brokenInfo() pluginsdk.Info {
+	return pluginsdk.Info{
+		Name:    "broken",
+		Version: "v1",
+		Claims:  pluginsdk.Claims{CSIDrivers: []string{"broken.example"}},
+	}
+}
+
+var errGone = pluginsdk.Errorf(pluginsdk.NotFound, "there is no such disk")
+
 type broken struct {
+	// Down is the only setting. It says that the cloud is dead.
+	Down bool `json:"down"`
+
 	fault    string
 	inFlight atomic.Int32
 	poisoned atomic.Bool
@@ -58,12 +69,21 @@ func (b *broken) Configure(_ context.Context, config pluginsdk.Config) error {
 	case "configuration":
 		return errors.Join(errors.New("never good enough"), config.Decode(&struct{}{}))
 	}
-	return config.Decode(&struct{}{})
+	if err := config.Decode(b); err != nil {
+		return err
+	}
+	if b.Down && b.fault == "Configure needs the cloud" {
+		return errors.New("cannot sign in")
+	}
+	return nil
 }
 
 func (b *broken) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolume) (map[string]string, error) {
 	if b.fault != "foreign volumes" && (pv.Spec.CSI == nil || pv.Spec.CSI.Driver != "broken.example") {
 		return nil, nil
+	}
+	if b.Down {
+		return b.labelsDuringOutage(ctx, pv)
 	}
 	defer b.inFlight.Add(-1)
 	if b.inFlight.Add(1) > 10 && b.fault == "concurrency" {
@@ -77,6 +97,10 @@ func (b *broken) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolume
 	switch {
 	case b.poisoned.Load():
 		return nil, errors.New("the shared connection was cancelled")
+	case pv.Spec.CSI.VolumeHandle == "disk-0":
+		return map[string]string{v1.LabelTopologyZone: "c"}, nil
+	case pv.Spec.CSI.VolumeHandle == "gone":
+		return nil, errGone
 	case pv.Spec.CSI.VolumeHandle != "disk-1" && b.fault != "malformed volumes":
 		return nil, pluginsdk.Errorf(pluginsdk.InvalidVolume, "not a valid handle")
 	case b.fault == "sample volumes":
@@ -92,7 +116,10 @@ func (b *broken) operate(op pluginsdk.Operation) error {
 	if pluginsdk.SourceOf(op.Volume).CSIDriver != "broken.example" {
 		return pluginsdk.Errorf(pluginsdk.Unsupported, "not ours")
 	}
-	return nil
+	if op.Volume.Spec.CSI.VolumeHandle == "gone" && !b.Down {
+		return errGone
+	}
+	return b.outage("operation succeeds")
 }
 
 func (b *broken) ReclaimSpace(_ context.Context, op pluginsdk.Operation) (pluginsdk.ReclaimResult, error) {
@@ -121,14 +148,15 @@ func options(t *testing.T, fault string) conformance.Options {
 			t.Fatal(err)
 		}
 	}
-	sample := &v1.PersistentVolume{}
-	sample.Name = "sample"
-	sample.Annotations = map[string]string{conformance.ExpectLabels: v1.LabelTopologyZone + "=a"}
-	sample.Spec.CSI = &v1.CSIPersistentVolumeSource{Driver: "broken.example", VolumeHandle: "disk-1"}
 	return conformance.Options{
-		Binary:     self,
-		Config:     []byte("{}"),
-		Volumes:    []*v1.PersistentVolume{sample},
+		Binary:       self,
+		Config:       []byte("{}"),
+		OutageConfig: []byte(`{"down": true}`),
+		Volumes: []*v1.PersistentVolume{
+			sample("disk-1", conformance.ExpectLabels, v1.LabelTopologyZone+"=a"),
+			sample("disk-0", conformance.ExpectLabels, v1.LabelTopologyZone+"=c"),
+			sample("gone", conformance.ExpectError, "not_found"),
+		},
 		Operations: true,
 		WriteTags:  true,
 		Env: map[string]string{
@@ -138,9 +166,26 @@ func options(t *testing.T, fault string) conformance.Options {
 	}
 }
 
+func sample(handle, annotation, value string) *v1.PersistentVolume {
+	pv := &v1.PersistentVolume{}
+	pv.Name = handle
+	pv.Annotations = map[string]string{annotation: value}
+	pv.Spec.CSI = &v1.CSIPersistentVolumeSource{Driver: "broken.example", VolumeHandle: handle}
+	return pv
+}
+
+// wantOnly fails the test unless exactly one check has the status, with a text in its detail.
+func wantOnly(t *testing.T, report conformance.Report, status conformance.Status, name, text string) {
+	t.Helper()
+	if !slices.Equal(checksWithStatus(report, status), []string{name}) || !strings.Contains(report.String(), text) {
+		t.Errorf("want only %q with the status %s and the text %q, got:\n%s", name, status, text, report)
+	}
+}
+
+// checksWithStatus leaves out "static binary", whose result depends on how the test was built.
 func checksWithStatus(report conformance.Report, status conformance.Status) (names []string) {
 	for _, check := range report.Checks {
-		if check.Status == status {
+		if check.Status == status && check.Name != "static binary" {
 			names = append(names, check.Name)
 		}
 	}
@@ -149,13 +194,18 @@ func checksWithStatus(report conformance.Report, status conformance.Status) (nam
 
 func TestEachCheckHasAProviderThatFailsIt(t *testing.T) {
 	healthy := conformance.Run(t.Context(), options(t, ""))
-	if !healthy.Passed || len(checksWithStatus(healthy, conformance.Pass)) != len(healthy.Checks) {
+	passed := checksWithStatus(healthy, conformance.Pass)
+	if !healthy.Passed || len(passed) != len(healthy.Checks)-1 {
 		t.Fatal(healthy)
 	}
-	for _, check := range healthy.Checks {
-		t.Run(check.Name, func(t *testing.T) {
-			report := conformance.Run(t.Context(), options(t, check.Name))
-			if report.Passed || !slices.Equal(checksWithStatus(report, conformance.Fail), []string{check.Name}) {
+	for _, name := range passed {
+		if name == "sample coverage" || strings.HasPrefix(name, "outage") {
+			continue // These have tests of their own.
+		}
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			report := conformance.Run(t.Context(), withoutOutage(options(t, name)))
+			if report.Passed || !slices.Equal(checksWithStatus(report, conformance.Fail), []string{name}) {
 				t.Error(report)
 			}
 			if strings.Contains(report.String(), "signal: killed") {
@@ -166,7 +216,7 @@ func TestEachCheckHasAProviderThatFailsIt(t *testing.T) {
 }
 
 func TestHangingCommandIsReportedAsATimeout(t *testing.T) {
-	report := conformance.Run(t.Context(), options(t, "hanging command")).String()
+	report := conformance.Run(t.Context(), withoutOutage(options(t, "hanging command"))).String()
 	if !strings.Contains(report, "--version: it did not exit within 10s") ||
 		strings.Contains(report, "signal: killed") {
 		t.Error(report)
@@ -174,12 +224,13 @@ func TestHangingCommandIsReportedAsATimeout(t *testing.T) {
 }
 
 func TestChecksThatNeedSamplesAreReportedAsSkipped(t *testing.T) {
-	o := options(t, "")
+	o := withoutOutage(options(t, ""))
 	o.Volumes = nil
 	o.Operations, o.WriteTags = false, false
 	report := conformance.Run(t.Context(), o)
 	skipped := strings.Join(checksWithStatus(report, conformance.Skip), ", ")
-	const want = "sample volumes, volume listing, tag reading, tag writing, space reclaim, key rotation"
+	const want = "sample volumes, sample coverage, volume listing, tag reading, tag writing, space reclaim, " +
+		"key rotation, outage configuration, outage answers, outage deadlines"
 	if !report.Passed || skipped != want {
 		t.Error(report)
 	}

@@ -20,7 +20,7 @@ func (s *suite) volumeListing(ctx context.Context, provider *child.Instance) err
 	case !hasCapability(provider, pluginsdk.CapabilityVolumeLister):
 		return skipError("it does not implement VolumeLister")
 	case len(s.Volumes) == 0:
-		return skipError("no sample volumes were given (--volumes)")
+		return errNoSamples
 	}
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()

@@ -3,8 +3,6 @@ package conformance_test
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,6 +16,8 @@ func (*broken) ListScopes(context.Context) ([]string, error) { return []string{"
 // ListVolumes has the sample's disk on the second page.
 func (b *broken) ListVolumes(_ context.Context, _, pageToken string) (pluginsdk.DiskPage, error) {
 	switch {
+	case b.Down:
+		return pluginsdk.DiskPage{}, b.outage("empty listing")
 	case b.fault == "endless listing":
 		return pluginsdk.DiskPage{NextPageToken: "again"}, nil
 	case pageToken == "":
@@ -34,6 +34,8 @@ func (b *broken) IdentifyVolume(_ context.Context, pv *v1.PersistentVolume) (plu
 	switch {
 	case pluginsdk.SourceOf(pv).CSIDriver != "broken.example" && b.fault != "foreign ID":
 		return pluginsdk.VolumeIdentity{}, nil
+	case pv.Spec.CSI.VolumeHandle == "disk-0", pv.Spec.CSI.VolumeHandle == "gone":
+		return pluginsdk.VolumeIdentity{IDs: []string{pv.Spec.CSI.VolumeHandle}}, nil
 	case pv.Spec.CSI.VolumeHandle == "disk-1", b.fault == "guessed ID":
 		return pluginsdk.VolumeIdentity{IDs: []string{"disk-1"}}, nil
 	case b.fault == "error without a kind":
@@ -52,11 +54,8 @@ func TestFaultsOfAListerAreNamed(t *testing.T) {
 	} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
-			report := conformance.Run(t.Context(), options(t, fault))
-			failed := checksWithStatus(report, conformance.Fail)
-			if !slices.Equal(failed, []string{"volume listing"}) || !strings.Contains(report.String(), want) {
-				t.Errorf("want only a failure with %q, got:\n%s", want, report)
-			}
+			report := conformance.Run(t.Context(), withoutOutage(options(t, fault)))
+			wantOnly(t, report, conformance.Fail, "volume listing", want)
 		})
 	}
 }

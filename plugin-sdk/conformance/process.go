@@ -2,12 +2,14 @@ package conformance
 
 import (
 	"context"
+	"debug/elf"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,20 +22,19 @@ import (
 
 // The checks in this file cover the provider as a program: its configuration, command line, info and shutdown.
 
+const errInProcess = skipError("it needs the provider's binary")
+
 func (s *suite) badConfiguration(ctx context.Context) error {
 	const key = "noSuchSettingOfAnyProvider"
 	config := map[string]any{}
 	_ = json.Unmarshal(s.Config, &config) // If there is no valid configuration, send only the unknown key.
-	spec := s.spec
 	if config == nil {
 		config = map[string]any{}
 	}
 	config[key] = true
-	spec.Config, _ = json.Marshal(config)
-	provider, err := child.Launch(ctx, spec, s.settings)
-	switch {
+	data, _ := json.Marshal(config)
+	switch err := s.start(ctx, data); {
 	case err == nil:
-		provider.Stop()
 		return fmt.Errorf("it accepts the unknown key %s, so a typo in its configuration would go unnoticed", key)
 	case !errors.Is(err, child.ErrRejected) || !strings.Contains(err.Error(), key):
 		return fmt.Errorf("an unknown key must cause an error that names the key: %w", err)
@@ -41,7 +42,40 @@ func (s *suite) badConfiguration(ctx context.Context) error {
 	return nil
 }
 
+func (s *suite) staticBinary() error {
+	if s.InProcess != nil {
+		return errInProcess
+	}
+	return checkStatic(s.spec.Path)
+}
+
+// checkStatic checks that a program can run in the manager's image, which has no libc, shell or interpreter.
+func checkStatic(path string) error {
+	const consequence = ", so it cannot run in the manager's scratch image"
+	binary, err := elf.Open(path)
+	if err != nil {
+		return warning("it is a script, or not a Linux binary" + consequence)
+	}
+	defer binary.Close()
+	if slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return warning("it is dynamically linked" + consequence + ": build it with CGO_ENABLED=0")
+	}
+	return nil
+}
+
+func (s *suite) clientCertificate(ctx context.Context, provider *child.Instance) error {
+	if s.InProcess != nil {
+		return errInProcess
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return provider.CheckClientAuthentication(ctx)
+}
+
 func (s *suite) commandLine(ctx context.Context) error {
+	if s.InProcess != nil {
+		return errInProcess
+	}
 	dir, err := os.MkdirTemp("", "provider-check-")
 	if err != nil {
 		return err
@@ -85,9 +119,9 @@ func (s *suite) info(_ context.Context, provider *child.Instance) error {
 	case len(validation.IsDNS1123Label(info.GetName())) > 0 || info.GetName() == "check":
 		return fmt.Errorf(`%q is not a valid provider name: it must be a DNS label (lower-case letters, digits `+
 			`and "-"), and must not be "check"`, info.GetName())
-	case named && fileName != info.GetName():
+	case named && s.InProcess == nil && fileName != info.GetName():
 		return fmt.Errorf("its name is %q, but the binary is %s", info.GetName(), s.spec.Name)
-	case info.GetVersion() == "":
+	case info.GetVersion() == "" && s.InProcess == nil:
 		return errors.New("it has no version")
 	case !hasKnownCapability:
 		return fmt.Errorf("it reports the capabilities %q, but none of them is known", info.GetCapabilities())
@@ -123,7 +157,10 @@ func inTreeVolume(source, id string) *v1.PersistentVolume {
 	return pv
 }
 
-func shutdown(_ context.Context, provider *child.Instance) error {
+func (s *suite) shutdown(_ context.Context, provider *child.Instance) error {
+	if s.InProcess != nil {
+		return errInProcess
+	}
 	provider.Stop()
 	if provider.ExitStatus() != 0 {
 		return errors.New("it must exit with status 0 within 2 seconds of a shutdown request")

@@ -69,7 +69,7 @@ func (s *suite) tagReading(ctx context.Context, provider *child.Instance) error 
 	case !hasCapability(provider, pluginsdk.CapabilityVolumeTagger):
 		return errNoTagger
 	case len(s.Volumes) == 0:
-		return skipError("no sample volumes were given (--volumes)")
+		return errNoSamples
 	}
 	for _, pv := range s.Volumes {
 		want := pluginsdk.ErrorKind(pv.Annotations[ExpectError])
@@ -105,6 +105,8 @@ func describeResult(err error) string {
 
 func (s *suite) tagWriting(ctx context.Context, provider *child.Instance) error {
 	switch {
+	case !hasCapability(provider, pluginsdk.CapabilityVolumeTagger) && s.WriteTags:
+		return lacking("--write-tags", "VolumeTagger")
 	case !hasCapability(provider, pluginsdk.CapabilityVolumeTagger):
 		return errNoTagger
 	case !s.WriteTags:
@@ -114,7 +116,7 @@ func (s *suite) tagWriting(ctx context.Context, provider *child.Instance) error 
 	defer cancel()
 	checked := 0
 	for _, pv := range s.Volumes {
-		if pv.Annotations[ExpectError] != "" {
+		if !diskExists(pv) {
 			continue
 		}
 		if err := (taggedDisk{provider, pv}).check(ctx); err != nil {

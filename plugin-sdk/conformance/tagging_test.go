@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -25,8 +24,13 @@ func (b *broken) ConvertTag(tag pluginsdk.Tag) (pluginsdk.Tag, error) {
 }
 
 func (b *broken) GetTags(_ context.Context, pv *v1.PersistentVolume) (pluginsdk.DiskTags, error) {
-	if (pv.Spec.CSI == nil || pv.Spec.CSI.VolumeHandle != "disk-1" || pv.Spec.CSI.Driver != "broken.example") &&
-		b.fault != "tag reading" {
+	isOurs := pluginsdk.SourceOf(pv).CSIDriver == "broken.example"
+	switch {
+	case b.Down:
+		return pluginsdk.DiskTags{ID: "disk-1"}, b.outage("no tags")
+	case isOurs && pv.Spec.CSI.VolumeHandle == "gone":
+		return pluginsdk.DiskTags{}, errGone
+	case (!isOurs || !strings.HasPrefix(pv.Spec.CSI.VolumeHandle, "disk-")) && b.fault != "tag reading":
 		return pluginsdk.DiskTags{}, pluginsdk.Errorf(pluginsdk.InvalidVolume, "not a valid handle")
 	}
 	return pluginsdk.DiskTags{ID: "disk-1", Tags: b.tags}, nil
@@ -54,11 +58,8 @@ func TestFaultsOfATaggerAreNamed(t *testing.T) {
 	} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
-			report := conformance.Run(t.Context(), options(t, fault))
-			failed := checksWithStatus(report, conformance.Fail)
-			if !slices.Equal(failed, []string{want.check}) || !strings.Contains(report.String(), want.text) {
-				t.Errorf("want only a failure with %q, got:\n%s", want.text, report)
-			}
+			report := conformance.Run(t.Context(), withoutOutage(options(t, fault)))
+			wantOnly(t, report, conformance.Fail, want.check, want.text)
 		})
 	}
 }

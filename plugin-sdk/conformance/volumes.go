@@ -3,7 +3,6 @@ package conformance
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -128,11 +126,13 @@ func describe(got map[string]string, err error) string {
 }
 
 func (s *suite) sampleVolumes(ctx context.Context, provider *child.Instance) error {
-	switch {
-	case !hasCapability(provider, pluginsdk.CapabilityPVLabeler):
+	switch isLabeler := hasCapability(provider, pluginsdk.CapabilityPVLabeler); {
+	case !isLabeler && slices.ContainsFunc(s.Volumes, expectsLabels):
+		return lacking(ExpectLabels, "PVLabeler")
+	case !isLabeler:
 		return errNoLabeler
 	case len(s.Volumes) == 0:
-		return skipError("no sample volumes were given (--volumes)")
+		return errNoSamples
 	}
 	for _, pv := range s.Volumes {
 		source := pluginsdk.SourceOf(pv)
@@ -141,10 +141,8 @@ func (s *suite) sampleVolumes(ctx context.Context, provider *child.Instance) err
 				pv.Name, source)
 		}
 		got, err := getLabels(ctx, provider, pv)
-		want, parseErr := labels.ConvertSelectorToLabelsMap(pv.Annotations[ExpectLabels])
+		want, _ := labels.ConvertSelectorToLabelsMap(pv.Annotations[ExpectLabels]) // It has been validated.
 		switch kind := pluginsdk.ErrorKind(pv.Annotations[ExpectError]); {
-		case parseErr != nil:
-			return fmt.Errorf("%s: %s: %w", pv.Name, ExpectLabels, parseErr)
 		case kind != "" && pluginsdk.KindOf(err) != kind:
 			return fmt.Errorf("%s must get an error of kind %q, but got %s", pv.Name, kind, describe(got, err))
 		case kind != "":
@@ -225,85 +223,6 @@ func (s *suite) concurrency(ctx context.Context, provider *child.Instance) error
 	calls.Wait()
 	if err := cmp.Or(failures...); err != nil {
 		return fmt.Errorf("among %d concurrent calls, %w", len(failures), err)
-	}
-	return nil
-}
-
-func (s *suite) spaceReclaim(ctx context.Context, provider *child.Instance) error {
-	reclaim := func(ctx context.Context, op pluginsdk.Operation) error {
-		result, err := provider.ReclaimSpace(ctx, op)
-		if err == nil && result.BytesFreed != nil && *result.BytesFreed < 0 {
-			return fmt.Errorf("it reports that it freed %d bytes", *result.BytesFreed)
-		}
-		return err
-	}
-	return s.operate(ctx, provider, pluginsdk.CapabilitySpaceReclaimer, reclaim)
-}
-
-func (s *suite) keyRotation(ctx context.Context, provider *child.Instance) error {
-	return s.operate(ctx, provider, pluginsdk.CapabilityKeyRotator, provider.RotateKey)
-}
-
-// operate checks one operation: it must fail for unsupported volumes, and be safe to repeat for the sample volumes.
-func (s *suite) operate(
-	ctx context.Context,
-	provider *child.Instance,
-	capability pluginsdk.Capability,
-	call func(context.Context, pluginsdk.Operation) error,
-) error {
-	switch {
-	case !hasCapability(provider, capability):
-		return skipError("it does not implement " + capability)
-	case !s.Operations:
-		return skipError("it changes volumes, so it runs only with --operations")
-	}
-	if err := waitForSync(ctx, provider); err != nil {
-		return err
-	}
-	runAttempt := func(pv *v1.PersistentVolume, id string, attempt int) error {
-		ctx, cancel := context.WithTimeout(ctx, operationTimeout)
-		defer cancel()
-		return call(ctx, pluginsdk.Operation{
-			Volume:    pv,
-			RequestID: id,
-			Attempt:   attempt,
-			NodeName:  pv.Annotations[AttachedTo],
-		})
-	}
-	for _, pv := range unsupportedVolumes() {
-		if err := runAttempt(pv, uuid.NewString(), 0); pluginsdk.KindOf(err) == "" {
-			return fmt.Errorf("a volume of the %s must get an error with a kind, but got: %w",
-				pluginsdk.SourceOf(pv), cmp.Or(err, errors.New("success")))
-		}
-	}
-	for _, pv := range s.Volumes {
-		requestID := uuid.NewString()
-		wantSuccess := pv.Annotations[ExpectError] == ""
-		// The manager makes a second attempt if it is killed before it has stored the result of the first.
-		for attempt := range 2 {
-			if err := runAttempt(pv, requestID, attempt); (err == nil) != wantSuccess {
-				return fmt.Errorf("%s, attempt %d: %w",
-					pv.Name, attempt, cmp.Or(err, errors.New("succeeded, but an error is expected")))
-			}
-		}
-	}
-	return nil
-}
-
-func waitForSync(ctx context.Context, provider *child.Instance) error {
-	synced := provider.InitialSupport.GetSynced()
-	if !synced {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		_ = provider.Watch(ctx, func(message *pb.WatchClaimsResponse) {
-			if message.GetSynced() {
-				synced = true
-				cancel()
-			}
-		})
-	}
-	if !synced {
-		return fmt.Errorf("it did not report its supported drivers within %s; does it need --kubeconfig?", callTimeout)
 	}
 	return nil
 }

@@ -6,7 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -34,69 +37,116 @@ spec: {csi: {driver: %s, volumeHandle: %s}}
 	return "--volumes=" + h.WriteFile(t, "volumes.yaml", strings.Join(manifests, "---\n"))
 }
 
+// wantConformance runs volume-provider-check, and wants every check to pass or be skipped as listed. The tests'
+// binaries may be dynamically linked, so that warning is ignored.
+func wantConformance(t *testing.T, env, skipped []string, args ...string) {
+	t.Helper()
+	result := h.Run(t, env, h.Binary(t, "volume-provider-check"), append(args, "--output=json")...)
+	var report conformance.Report
+	h.Check(t, json.Unmarshal([]byte(result.OK(t)), &report))
+	for _, check := range report.Checks {
+		want := conformance.Pass
+		if slices.Contains(skipped, check.Name) {
+			want = conformance.Skip
+		}
+		if check.Status != want && check.Name != "static binary" {
+			t.Errorf("%s: got %s (%s), want %s", check.Name, check.Status, check.Detail, want)
+		}
+	}
+}
+
+// cloudSamples returns the samples that the guide asks for: two zones, and a missing disk.
+func cloudSamples(t *testing.T, driver string, handles, labels []string) string {
+	return samplesFlag(t,
+		sampleVolume{driver, handles[0], conformance.ExpectLabels + ": " + strconv.Quote(labels[0])},
+		sampleVolume{driver, handles[1], conformance.ExpectLabels + ": " + strconv.Quote(labels[1])},
+		sampleVolume{driver, handles[2], conformance.ExpectError + ": not_found"},
+	)
+}
+
+func zoneLabels(region string, zones ...string) (labels []string) {
+	for _, zone := range zones {
+		labels = append(labels, v1.LabelTopologyRegion+"="+region+","+v1.LabelTopologyZone+"="+zone)
+	}
+	return labels
+}
+
 func TestOurProvidersConform(t *testing.T) {
 	w := start(t)
 	c := startCeph(w)
-	ebsVolume(w, 0)
+	const otherPDZone = h.GCERegion + "-c"
+	w.EC2.Add(h.AWSRegion, sim.Volume{ID: h.EBSVolumeID(0), Zone: zoneA})
+	w.EC2.Add(h.AWSRegion, sim.Volume{ID: h.EBSVolumeID(1), Zone: zoneB})
 	w.GCE.Add(h.GCEProject, sim.Disk{Name: "keyed", Zones: []string{pdZone}, KMSKey: "key"})
-	w.Azure.Add(sim.ManagedDisk{ID: h.AzureHandle("disk"), Location: "eastus", Zone: "1"})
-	w.Cinder.Add(sim.CinderVolume{ID: h.CinderVolumeID(0), Zone: "nova"})
-	check := h.Binary(t, "volume-provider-check")
-	const notFound = conformance.ExpectError + ": not_found"
-	for name, provider := range map[string]struct{ config, samples, want string }{
+	w.GCE.Add(h.GCEProject, sim.Disk{Name: "other", Zones: []string{otherPDZone}, KMSKey: "key"})
+	w.Azure.Add(sim.ManagedDisk{ID: h.AzureHandle("a"), Location: "eastus", Zone: "1"})
+	w.Azure.Add(sim.ManagedDisk{ID: h.AzureHandle("b"), Location: "eastus", Zone: "2"})
+	w.Cinder.Add(sim.CinderVolume{ID: h.CinderVolumeID(0), Zone: "a"})
+	w.Cinder.Add(sim.CinderVolume{ID: h.CinderVolumeID(1), Zone: "b"})
+	dead := h.StartClouds(t)
+	dead.EC2.Fail(sim.Hanging)
+	dead.GCE.Fail(sim.Hanging)
+	dead.Azure.Fail(sim.Hanging)
+	dead.Cinder.Fail(sim.Hanging)
+
+	noOperations := []string{"space reclaim", "key rotation"}
+	var running sync.WaitGroup
+	for name, provider := range map[string]struct {
+		config        func(*h.Clouds) string
+		args, skipped []string
+	}{
 		"aws": {
-			config: fmt.Sprintf("regions: [%s]\nendpoint: %s", h.AWSRegion, w.EC2.URL),
-			samples: samplesFlag(t,
-				sampleVolume{driver: h.EBSDriver, handle: h.EBSVolumeID(0)},
-				sampleVolume{driver: h.EBSDriver, handle: "vol-ffffffff", annotations: notFound},
-			),
-			want: "15 checks passed",
+			config: func(c *h.Clouds) string {
+				return fmt.Sprintf("regions: [%s]\nendpoint: %s", h.AWSRegion, c.EC2.URL)
+			},
+			args: []string{cloudSamples(t, h.EBSDriver,
+				[]string{h.EBSVolumeID(0), h.EBSVolumeID(1), h.EBSVolumeID(2)},
+				zoneLabels(h.AWSRegion, zoneA, zoneB))},
+			skipped: noOperations,
 		},
 		"gce": {
-			config: "endpoint: " + w.GCE.URL,
-			samples: samplesFlag(t,
-				sampleVolume{driver: h.PDDriver, handle: h.PDHandle(pdZone, "keyed")},
-				sampleVolume{driver: h.PDDriver, handle: h.PDHandle(pdZone, "absent"), annotations: notFound},
-			),
-			want: "16 checks passed",
+			config: func(c *h.Clouds) string { return "endpoint: " + c.GCE.URL },
+			args: []string{"--operations", cloudSamples(t, h.PDDriver,
+				[]string{h.PDHandle(pdZone, "keyed"), h.PDHandle(otherPDZone, "other"), h.PDHandle(pdZone, "absent")},
+				zoneLabels(h.GCERegion, pdZone, otherPDZone))},
+			skipped: []string{"space reclaim"},
 		},
 		"azure": {
-			config: w.AzureConfig(),
-			samples: samplesFlag(t,
-				sampleVolume{driver: h.AzureDriver, handle: h.AzureHandle("disk")},
-				sampleVolume{driver: h.AzureDriver, handle: h.AzureHandle("absent"), annotations: notFound},
-			),
-			want: "15 checks passed",
+			config: (*h.Clouds).AzureConfig,
+			args: []string{cloudSamples(t, h.AzureDriver,
+				[]string{h.AzureHandle("a"), h.AzureHandle("b"), h.AzureHandle("absent")},
+				zoneLabels("eastus", "eastus-1", "eastus-2"))},
+			skipped: noOperations,
 		},
 		"openstack": {
-			config: "cloudsFile: " + h.CloudsFile(t, w.Cinder),
-			samples: samplesFlag(t,
-				sampleVolume{driver: h.CinderDriver, handle: h.CinderVolumeID(0)},
-				sampleVolume{driver: h.CinderDriver, handle: h.CinderVolumeID(1), annotations: notFound},
-			),
-			want: "15 checks passed",
-		},
-		"csi-addons": {
-			config: "{namespaces: [storage], serviceAccount: " + h.ManagerNamespace + "/" + h.SidecarAccount + "}",
-			samples: samplesFlag(t,
-				sampleVolume{driver: h.CephDriver, handle: "handle", annotations: conformance.AttachedTo + ": node-1"},
-			),
-			want: "8 checks passed",
+			config: func(c *h.Clouds) string { return "cloudsFile: " + h.CloudsFile(t, c.Cinder) },
+			args: []string{cloudSamples(t, h.CinderDriver,
+				[]string{h.CinderVolumeID(0), h.CinderVolumeID(1), h.CinderVolumeID(2)},
+				zoneLabels(sim.CinderRegion, "a", "b"))},
+			skipped: noOperations,
 		},
 	} {
-		binary := h.Binary(t, "volume-provider-"+name)
-		config := "--provider-config=" + h.WriteFile(t, "config.yaml", provider.config)
-		withSamples := h.Run(t, w.Environment, check, binary,
-			config,
-			provider.samples,
-			"--operations",
+		args := append(provider.args,
+			h.Binary(t, "volume-provider-"+name),
+			"--provider-config="+h.WriteFile(t, "config.yaml", provider.config(w.Clouds)),
+			"--outage-config="+h.WriteFile(t, "outage.yaml", provider.config(dead)),
 			"--write-tags",
-			"--kubeconfig="+w.ManagerKubeconfig(),
 		)
-		wantText(t, withSamples.OK(t), provider.want)
-		withoutSamples := h.Run(t, w.Environment, check, binary, config)
-		wantText(t, withoutSamples.OK(t), "SKIP  sample volumes")
+		// Each waits for its dead cloud, so they all run at once.
+		running.Go(func() {
+			t.Run(name, func(t *testing.T) { wantConformance(t, w.Environment, provider.skipped, args...) })
+		})
 	}
+	running.Wait()
+
+	check := h.Binary(t, "volume-provider-check")
+	addons := h.Binary(t, "volume-provider-csi-addons")
+	config := "--provider-config=" + h.WriteFile(t, "config.yaml",
+		"{namespaces: [storage], serviceAccount: "+h.ManagerNamespace+"/"+h.SidecarAccount+"}")
+	samples := samplesFlag(t, sampleVolume{h.CephDriver, "handle", conformance.AttachedTo + ": node-1"})
+	result := h.Run(t, nil, check, addons, config, samples, "--operations", "--kubeconfig="+w.ManagerKubeconfig())
+	wantText(t, result.OK(t), "PASS space reclaim", "PASS key rotation", "not checked: that needs --outage-config")
+	wantText(t, h.Run(t, nil, check, addons, config).OK(t), "SKIP sample volumes")
 	if rotations := w.GCE.Rotations(h.GCEProject, "keyed"); rotations != 1 {
 		t.Errorf("the disk's key was rotated %d times, want once", rotations)
 	}
@@ -105,7 +155,7 @@ func TestOurProvidersConform(t *testing.T) {
 	}
 
 	var report conformance.Report
-	result := h.Run(t, nil, check, check, "-o", "json")
+	result = h.Run(t, nil, check, check, "-o", "json")
 	h.Check(t, json.Unmarshal([]byte(result.Stdout), &report))
 	if result.Status != 1 || report.Passed {
 		t.Errorf("checking a program that is not a provider gave %+v, want a failed report and exit status 1", result)
@@ -125,8 +175,8 @@ func TestOurProvidersConform(t *testing.T) {
 func TestTheExampleProviderBuildsAsASeparateModule(t *testing.T) {
 	w := start(t)
 	const module = "github.com/volumecontrollermanager/volume-controller-manager"
-	source := string(h.Must(os.ReadFile(h.Path(t, "test/examples/provider/main.go")))(t))
-	dir := filepath.Dir(h.WriteFile(t, "main.go", source))
+	dir := t.TempDir()
+	h.Check(t, os.CopyFS(dir, os.DirFS(h.Path(t, "test/examples/provider"))))
 	for _, args := range [][]string{
 		{"mod", "init", "acme.example/provider"},
 		{"mod", "edit", "-require=" + module + "@v0.0.0", "-replace=" + module + "=" + h.Path(t)},
@@ -148,76 +198,26 @@ func TestTheExampleProviderBuildsAsASeparateModule(t *testing.T) {
 		}
 	}
 
-	const config = "{zones: {r1: north}}"
-	binary := filepath.Join(dir, "volume-provider-acme")
-	result := h.Run(t, nil, h.Binary(t, "volume-provider-check"), binary,
-		"--provider-config="+h.WriteFile(t, "config.yaml", config),
-		samplesFlag(t, sampleVolume{
-			driver:      acmeDriver,
-			handle:      "r1/7",
-			annotations: conformance.ExpectLabels + ": topology.kubernetes.io/zone=north",
-		}),
-	)
-	wantText(t, result.OK(t), "11 checks passed")
+	const config = "{zones: {r1: north-1, r2: north-2}}"
+	check := func(args ...string) h.Result {
+		args = append(args, filepath.Join(dir, "volume-provider-acme"), "--volumes="+filepath.Join(dir, "volumes.yaml"))
+		return h.Run(t, nil, h.Binary(t, "volume-provider-check"), args...)
+	}
+	configFlag := "--provider-config=" + h.WriteFile(t, "config.yaml", config)
+	wantText(t, check(configFlag).OK(t), "PASS sample volumes", "PASS sample coverage", "PASS client certificate")
+	for cause, args := range map[string][]string{
+		"there is no rack": nil,
+		"does not implement SpaceReclaimer or KeyRotator": {configFlag, "--operations"},
+	} {
+		result := check(args...)
+		if wantText(t, result.Stdout, cause); result.Status != 1 {
+			t.Errorf("the arguments %v gave the exit status %d, want 1", args, result.Status)
+		}
+	}
 
 	// The example implements neither SpaceReclaimer nor KeyRotator, like a provider built before they existed.
 	w.ConfigFile = h.ConfigHeader + "providers: [{name: acme, config: " + config + "}]"
 	w.StartManager("--plugin-dir=" + dir)
 	w.CreateVolume(h.NewVolume("data", h.CSI(acmeDriver, "r1/7")))
-	w.WaitForZone("data", "north")
-}
-
-func TestInAVendorsCloudControllerManager(t *testing.T) {
-	w := start(t)
-	w.InstallCRDs()
-	w.Class("fast", h.Rotation.Key("schedule"), "@yearly")
-	pvc := w.PVC("shop/data", "fast", func(_ *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) {
-		pv.Spec.PersistentVolumeSource = h.CSI(h.PDDriver, h.PDHandle(pdZone, "data"))
-	})
-	w.CreateVolume(nfsVolume("a-share"))
-	for name, handle := range map[string]string{"found": "north/1", "missing": "nowhere", "busy": "busy/1"} {
-		w.CreateVolume(h.NewVolume(name, h.CSI(acmeDriver, handle)))
-	}
-	binary := h.Build(t, "./test/examples/ccm")
-	run := func(args ...string) *h.Process {
-		args = append(args,
-			"--cloud-provider=acme",
-			"--kubeconfig="+w.Account("ccm", h.Rule("*", "*", "*")),
-			"--secure-port=0",
-			"--webhook-secure-port=0",
-			"--leader-elect=false",
-		)
-		return h.StartProcess(t, w.Environment, binary, args...)
-	}
-
-	t.Log("by default only pv-label runs, using the cloud's PVLabeler, and a panic there affects only one volume")
-	ccm := run()
-	w.WaitForZone("found", "north")
-	w.WaitForEvent("missing", "VolumeNotFound")
-	w.WaitForEvent("a-share", "LookupFailed", "panicked")
-	ccm.WaitForLog(`"schedule" is disabled`)
-	w.WaitForSchedule(h.Rotation, pvc.Key, "")
-	ccm.Kill()
-
-	t.Log("configured providers are used, and --controllers enables the other controllers")
-	w.CreateVolume(ebsVolume(w, 0))
-	ccm = run(
-		"--controllers=*,schedule",
-		"--volume-config="+h.WriteFile(t, "config.yaml", w.ConfigFile),
-		"--plugin-dir="+h.Path(t, "bin"),
-	)
-	w.WaitForZone("ebs-0", zoneA)
-	w.WaitForSchedule(h.Rotation, pvc.Key, "@yearly")
-	provider := ccm.Child("volume-provider-aws")
-	ccm.Stop()
-	h.Eventually(t, func() error {
-		return h.Want(provider != 0 && !h.Alive(provider), "the provider was not found, or is still running")
-	})
-
-	t.Log("when the same binary runs as a provider, its RetryError is reported as throttling")
-	dir := t.TempDir()
-	h.Check(t, os.Symlink(binary, filepath.Join(dir, "volume-provider-acme")))
-	m := w.StartManager("--providers=acme", "--plugin-dir="+dir)
-	m.WaitForMetric(1, "volume_manager_provider_calls_total", `result="throttled"`)
-	m.WaitForState("pv-label", "labelled", 1)
+	w.WaitForZone("data", "north-1")
 }

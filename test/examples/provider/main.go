@@ -19,6 +19,12 @@ type acme struct {
 	Zones map[string]string `json:"zones"`
 }
 
+// A method with the wrong signature would otherwise compile, and never be called.
+var (
+	_ pluginsdk.Configurer = (*acme)(nil)
+	_ pluginsdk.PVLabeler  = (*acme)(nil)
+)
+
 func (a *acme) Configure(_ context.Context, config pluginsdk.Config) error {
 	return config.Decode(a)
 }
@@ -40,11 +46,14 @@ func (a *acme) GetLabelsForVolume(_ context.Context, pv *v1.PersistentVolume) (m
 	return map[string]string{v1.LabelTopologyZone: zone}, nil
 }
 
-func main() {
-	info := pluginsdk.Info{
+func info() pluginsdk.Info {
+	return pluginsdk.Info{
 		Name: "acme",
 		// The drivers that this provider supports.
 		Claims: pluginsdk.Claims{CSIDrivers: []string{driver}},
 	}
-	pluginsdk.Serve(info, &acme{})
+}
+
+func main() {
+	pluginsdk.Serve(info(), &acme{})
 }

@@ -1,4 +1,4 @@
-package main
+package conformance
 
 import (
 	"bytes"
@@ -45,7 +45,9 @@ func readDocuments(path string) (documents []any, err error) {
 	}
 }
 
-func readConfig(path string) ([]byte, error) {
+// LoadConfig reads a provider's configuration from a YAML or JSON file of at most 4 MiB, and returns it as JSON. It
+// returns nil for an empty file.
+func LoadConfig(path string) ([]byte, error) {
 	documents, err := readDocuments(path)
 	if len(documents) == 0 {
 		return nil, err
@@ -56,9 +58,9 @@ func readConfig(path string) ([]byte, error) {
 	return json.Marshal(documents[0])
 }
 
-// readVolumes reads PersistentVolumes from a file. It accepts one manifest per document, a plain list of manifests, or
-// the List that `kubectl get -o yaml` prints.
-func readVolumes(path string) (volumes []*v1.PersistentVolume, err error) {
+// LoadVolumes reads sample volumes from a YAML or JSON file of at most 4 MiB. It accepts one manifest per document, a
+// plain list of manifests, or the List that `kubectl get -o yaml` prints.
+func LoadVolumes(path string) (volumes []*v1.PersistentVolume, err error) {
 	documents, err := readDocuments(path)
 	if err != nil {
 		return nil, err
@@ -80,6 +82,9 @@ func readVolumes(path string) (volumes []*v1.PersistentVolume, err error) {
 			}
 			if pv.Name == "" {
 				pv.Name = fmt.Sprint("volume-", len(volumes)+1)
+			}
+			if err := validateSample(pv); err != nil {
+				return nil, fmt.Errorf("%s: %w", path, err)
 			}
 			volumes = append(volumes, pv)
 		}
