@@ -29,10 +29,11 @@ import (
 const clientName = "volume-controller-manager"
 
 // Register adds the controllers and their flags to what [app.NewCloudControllerManagerCommand] takes. Call it once,
-// before that. Only pv-label is on by default: it uses the providers if there are any, else the cloud itself if that is
-// a [cloudprovider.PVLabeler].
+// after adding your own controllers. If one of yours has the name of one of ours, such as gc, ours is called volume-gc.
+// Only pv-label is on by default. For a volume that no provider supports, the controllers use the cloud itself, if it
+// implements the capability from package [pluginsdk].
 func Register(constructors map[string]app.ControllerInitFuncConstructor, flags *cliflag.NamedFlagSets) {
-	e := &embedded{flags: manager.NewFlags()}
+	e := &embedded{flags: manager.NewFlags(), registeredAs: map[string]string{}}
 	for _, group := range e.flags.Sets.Order {
 		e.flags.Sets.FlagSets[group].VisitAll(func(flag *pflag.Flag) {
 			if flag.Name == "config" { // Vendors have taken that name.
@@ -46,27 +47,36 @@ func Register(constructors map[string]app.ControllerInitFuncConstructor, flags *
 		})
 	}
 	for _, name := range manager.Names() {
-		if name != pvlabel.Name {
-			app.ControllersDisabledByDefault.Insert(name)
+		free := name
+		for constructors[free].Constructor != nil {
+			free = "volume-" + free
 		}
-		constructors[name] = app.ControllerInitFuncConstructor{
+		if free != pvlabel.Name {
+			app.ControllersDisabledByDefault.Insert(free)
+		}
+		constructors[free] = app.ControllerInitFuncConstructor{
 			InitContext: app.ControllerInitContext{ClientName: clientName},
-			Constructor: e.constructor(name),
+			Constructor: e.constructor(name, free),
 		}
 	}
 }
 
 type embedded struct {
-	flags   *manager.Flags
+	flags *manager.Flags
+	// registeredAs has each controller's name in --controllers. It lacks one that the vendor has since replaced or
+	// removed, so that enabling the vendor's does not start ours.
+	registeredAs map[string]string
+
 	once    sync.Once
 	running []string
 	err     error
 }
 
-func (e *embedded) constructor(name string) app.InitFuncConstructor {
+func (e *embedded) constructor(name, registeredAs string) app.InitFuncConstructor {
 	return func(
 		_ app.ControllerInitContext, ccm *cloudconfig.CompletedConfig, cloud cloudprovider.Interface,
 	) app.InitFunc {
+		e.registeredAs[name] = registeredAs
 		return func(ctx context.Context, _ genericapp.ControllerContext) (controller.Interface, bool, error) {
 			// The controllers share providers and caches, so whichever comes first starts all that are enabled.
 			e.once.Do(func() { e.running, e.err = e.start(ctx, ccm, cloud) })
@@ -87,14 +97,15 @@ func (e *embedded) start(
 		return nil, errors.New(
 			"--volume-config: webhook.port and controllers do not apply in a cloud-controller-manager")
 	}
-	labeler, _ := cloud.(pluginsdk.PVLabeler)
+	_, isLabeler := cloud.(pluginsdk.PVLabeler)
 	config.Controllers = slices.DeleteFunc(manager.Names(), func(name string) bool {
-		if name == pvlabel.Name && labeler == nil && len(config.Providers) == 0 {
+		if name == pvlabel.Name && !isLabeler && len(config.Providers) == 0 {
 			klog.FromContext(ctx).Info("Not starting pv-label: the cloud is not a PVLabeler, and --providers is empty")
 			return true
 		}
+		registeredAs, isRegistered := e.registeredAs[name]
 		enabled := ccm.ComponentConfig.Generic.Controllers
-		return !genericapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, enabled)
+		return !isRegistered || !genericapp.IsControllerEnabled(registeredAs, app.ControllersDisabledByDefault, enabled)
 	})
 	cluster, err := ccm.ClientBuilder.Config(clientName)
 	if err != nil {
@@ -103,7 +114,7 @@ func (e *embedded) start(
 	m, err := manager.Start(ctx, manager.Options{
 		Config:  config,
 		Cluster: cluster,
-		Labeler: labeler,
+		Cloud:   cloud,
 		Metrics: legacyregistry.Registerer(),
 	})
 	if err != nil {

@@ -34,9 +34,6 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/host"
 )
 
-// providerLookupsInFlight fills three of a provider's batches.
-const providerLookupsInFlight = 600
-
 // Mode says whether a Manager writes.
 type Mode int
 
@@ -59,6 +56,10 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// Labeler is a cloud's in-process PVLabeler. It is asked about every volume if Config has no providers.
 	Labeler pluginsdk.PVLabeler
+	// Cloud is the cloud of a program that embeds the controllers, and replaces Labeler. It is used for each capability
+	// that it implements, and for every volume that no provider supports. It can narrow those as a
+	// [pluginsdk.ClaimWatcher].
+	Cloud any
 	// Installation is set if Config comes from [Flags.LoadFromCluster].
 	Installation *Installation
 }
@@ -75,8 +76,9 @@ type Manager struct {
 	// installation is nil unless the configuration is that of an installed manager.
 	installation *Installation
 
-	labeler         pluginsdk.PVLabeler
-	lookupsInFlight int
+	router *router
+	// stopProxy ends the providers' way to the API server.
+	stopProxy func()
 
 	settings settings.Memory
 	reviews  collector.Reviews
@@ -102,14 +104,22 @@ func start(ctx context.Context, options Options, clock clock.WithTickerAndDelaye
 	if m.kube, err = kubernetes.NewForConfigAndClient(env.Cluster, env.HTTPClient); err != nil {
 		return nil, err
 	}
-	if m.host, err = startProviders(ctx, options); err != nil {
+	var kubeconfig []byte
+	if kubeconfig, m.stopProxy, err = providerKubeconfig(ctx, options); err != nil {
+		return nil, fmt.Errorf("making a kubeconfig for the providers: %w", err)
+	}
+	if m.host, err = startProviders(ctx, options, kubeconfig); err != nil {
+		m.stopProxy()
 		return nil, options.Installation.explain(err)
 	}
-	env.Routes, m.labeler, m.lookupsInFlight = m.host, m.host, providerLookupsInFlight
-	if len(options.Config.Providers) == 0 && options.Labeler != nil {
-		cloud := inProcess{options.Labeler}
-		env.Routes, m.labeler, m.lookupsInFlight = cloud, cloud, inProcessLookupsInFlight
+	cloud := embeddedCloud{options.Cloud}
+	if options.Cloud == nil && options.Labeler != nil && len(options.Config.Providers) == 0 {
+		cloud = embeddedCloud{struct{ pluginsdk.PVLabeler }{options.Labeler}}
 	}
+	m.router = &router{Host: m.host, cloud: cloud}
+	env.Routes = m.router
+	env.CloudRunsJobs = enabled(env.Config, job.Name) &&
+		(cloud.implements(pluginsdk.CapabilitySpaceReclaimer) || cloud.implements(pluginsdk.CapabilityKeyRotator))
 	lacksProviders := options.Installation != nil && len(options.Installation.absentProviders) > 0
 	if lacksProviders {
 		env.Routes = incompleteRoutes{env.Routes}
@@ -120,6 +130,7 @@ func start(ctx context.Context, options Options, clock clock.WithTickerAndDelaye
 	tracking, stopTracking := context.WithCancel(context.WithoutCancel(ctx))
 	m.stopTracking = stopTracking
 	m.tracking.Go(func() { env.Permissions.Run(tracking, m.kube.AuthorizationV1().SelfSubjectAccessReviews()) })
+	m.tracking.Go(func() { m.router.run(tracking) })
 
 	// Building the controllers now lets a bad setting stop a standby replica too.
 	_, controllers, err := m.buildControllers(ctx, nil)
@@ -189,6 +200,7 @@ func (m *Manager) Stop() {
 	m.stopTracking()
 	m.tracking.Wait()
 	m.host.Stop()
+	m.stopProxy()
 }
 
 // Cluster returns a configuration for the API server that reports missing permissions as the controllers' does.
@@ -229,7 +241,7 @@ func (m *Manager) Webhook(ctx context.Context, bindAddress string) (*webhook.Ser
 	if err != nil {
 		return nil, err
 	}
-	admitter, err := pvlabel.New(env, m.labeler, m.lookupsInFlight)
+	admitter, err := pvlabel.New(env, m.router)
 	if err != nil {
 		return nil, err
 	}

@@ -7,9 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/config"
@@ -43,7 +40,7 @@ func binaryOf(c *config.Configuration, provider config.Provider) (string, error)
 	return filepath.Abs(filepath.Join(dir, "volume-provider-"+provider.Name))
 }
 
-func startProviders(ctx context.Context, options Options) (*host.Host, error) {
+func startProviders(ctx context.Context, options Options, kubeconfig []byte) (*host.Host, error) {
 	var providers []host.Provider
 	for _, p := range options.Config.Providers {
 		if options.Installation.lacks(p.Name) {
@@ -61,49 +58,12 @@ func startProviders(ctx context.Context, options Options) (*host.Host, error) {
 		}
 		providers = append(providers, provider)
 	}
-	kubeconfig, err := kubeconfigFor(options.Cluster)
-	if err != nil {
-		return nil, fmt.Errorf("encoding a kubeconfig for the providers: %w", err)
-	}
 	return host.Start(ctx, providers, host.Options{
 		Kubeconfig:       kubeconfig,
 		ManagerNamespace: options.Config.ManagerNamespace,
 		ReadOnly:         options.Mode != Write,
-		Metrics:          options.Metrics,
-	})
-}
-
-// kubeconfigFor names files where the manager does, so that a provider follows a rotated token too.
-func kubeconfigFor(c *rest.Config) ([]byte, error) {
-	const name = "manager"
-	cluster := &clientcmdapi.Cluster{
-		Server:                   c.Host,
-		TLSServerName:            c.ServerName,
-		InsecureSkipTLSVerify:    c.Insecure,
-		CertificateAuthority:     c.CAFile,
-		CertificateAuthorityData: c.CAData,
-	}
-	user := &clientcmdapi.AuthInfo{
-		ClientCertificate:     c.CertFile,
-		ClientCertificateData: c.CertData,
-		ClientKey:             c.KeyFile,
-		ClientKeyData:         c.KeyData,
-		Token:                 c.BearerToken,
-		TokenFile:             c.BearerTokenFile,
-		Username:              c.Username,
-		Password:              c.Password,
-		Impersonate:           c.Impersonate.UserName,
-		ImpersonateGroups:     c.Impersonate.Groups,
-		Exec:                  c.ExecProvider,
-		AuthProvider:          c.AuthProvider,
-	}
-	if user.TokenFile != "" {
-		user.Token = ""
-	}
-	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: cluster},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: user},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		CurrentContext: name,
+		// A cloud-controller-manager usually dies of SIGTERM without cleaning up.
+		UnlinkSockets: options.Cloud != nil,
+		Metrics:       options.Metrics,
 	})
 }

@@ -85,13 +85,13 @@ func table() []entry {
 	return []entry{{
 		name: pvlabel.Name,
 		build: func(b builder, _ operation.Operation) (reconcile.Controller, error) {
-			return pvlabel.New(b.env, b.labeler, b.lookupsInFlight)
+			return pvlabel.New(b.env, b.router)
 		},
 	}, {
 		name:         pvtag.Name,
 		offByDefault: true,
 		build: func(b builder, _ operation.Operation) (reconcile.Controller, error) {
-			return pvtag.New(b.env, b.host, b.lookupsInFlight), nil
+			return pvtag.New(b.env, b.router), nil
 		},
 	}, {
 		name:   policystatus.Name,
@@ -115,7 +115,7 @@ func table() []entry {
 		name:         job.Name,
 		perOperation: true,
 		build: func(b builder, op operation.Operation) (reconcile.Controller, error) {
-			return job.New(b.env, op, b.settings, b.policies, b.deletionCheck(op), b.host), nil
+			return job.New(b.env, op, b.settings, b.policies, b.deletionCheck(op), b.router), nil
 		},
 	}, {
 		name:         job.RecorderName,

@@ -41,6 +41,8 @@ func (oneZone) ServingSource(_ pluginsdk.Capability, source pluginsdk.Source) (s
 
 func (oneZone) HasSeparateZones(string) bool { return false }
 
+func (oneZone) CallsInFlight(string) int { return 1 }
+
 func (oneZone) Changed() <-chan struct{} { return nil }
 
 func (oneZone) GetLabelsForVolume(_ context.Context, pv *v1.PersistentVolume) (map[string]string, error) {
@@ -64,7 +66,7 @@ func serverOnOneZone(t h.T) (*Server, *h.Cluster) {
 	}
 	env.Caches = h.Must(caches.NewSet(t.Context(), env.Cluster, env.HTTPClient, caches.Options{Clock: env.Clock}))(t)
 	env.Config.PVLabel.RepairOnCreate = config.RepairNever
-	labels := h.Must(pvlabel.New(env, oneZone{}, 1))(t)
+	labels := h.Must(pvlabel.New(env, oneZone{}))(t)
 	h.Check(t, labels.SyncForAdmission(t.Context()))
 	return &Server{env: env, writer: h.Must(reconcile.NewWriter(env, false))(t), admitter: labels}, cluster
 }

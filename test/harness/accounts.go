@@ -110,6 +110,10 @@ func (c *Cluster) allowed(account string, permission authorizationv1.ResourceAtt
 	return Must(reviews.Create(c.T.Context(), review, metav1.CreateOptions{}))(c.T).Status.Allowed
 }
 
+// userName takes NAMESPACE:NAME for an account outside ManagerNamespace.
 func userName(account string) string {
+	if strings.Contains(account, ":") {
+		return "system:serviceaccount:" + account
+	}
 	return "system:serviceaccount:" + ManagerNamespace + ":" + account
 }

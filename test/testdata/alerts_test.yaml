@@ -98,7 +98,7 @@ tests:
     - exp_labels: {severity: warning, provider: csi-addons}
       exp_annotations:
         summary: Provider csi-addons has not reported which drivers it supports.
-        action: Search the manager's log for "Provider output", which names the missing permission or CRD.
+        action: Search the manager's log for the provider's warnings, which name the missing permission or CRD.
 - interval: 1m
   input_series:
   - {series: 'volume_manager_objects{controller="pv-label", state="mismatch"}', values: 0x5 2x30}

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/volumecontrollermanager/volume-controller-manager/config"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
@@ -82,12 +81,12 @@ func (o Operation) SkipsInherited(pvc *caches.PVC) bool { return o.SkipsSharedBl
 
 // AsksProviders reports whether the providers know which volumes Jobs can run on. That holds also if the job controller
 // runs in another process.
-func AsksProviders(c *config.Configuration) bool { return len(c.Providers) > 0 && !c.Job.External }
+func AsksProviders(env *reconcile.Env) bool { return env.HasProviders() && !env.Config.Job.External }
 
 // Supports reports whether the operation can run on a volume. known is false while a provider that may support it is
 // down or not synced. jobsRunElsewhere says that this process has no job controller.
 func (o Operation) Supports(env *reconcile.Env, pv *caches.PV, jobsRunElsewhere bool) (supported, known bool) {
-	if !AsksProviders(env.Config) {
+	if !AsksProviders(env) {
 		// A job controller without providers fails every Job.
 		return jobsRunElsewhere || env.RoutesUnknown, true
 	}

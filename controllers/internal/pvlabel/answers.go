@@ -67,31 +67,26 @@ func (c *Controller) lookup(
 	scope, provider string, pv func() *v1.PersistentVolume, answered func(*answer),
 ) *reconcile.Call {
 	return &reconcile.Call{
-		Limits:  []reconcile.Limit{{Scope: scope, Name: provider, Max: c.lookupsInFlight}},
+		Limits:  []reconcile.Limit{{Scope: scope, Name: provider, Max: c.env.Routes.CallsInFlight(provider)}},
 		Timeout: lookupTimeout,
 		Do:      func(ctx context.Context) { answered(c.ask(ctx, provider, pv())) },
 	}
 }
 
-// ask makes one call. A labeler in this process may panic, which must cost only this volume.
-func (c *Controller) ask(ctx context.Context, provider string, pv *v1.PersistentVolume) (a *answer) {
-	a = &answer{provider: provider, uid: pv.UID}
+// ask makes one call.
+func (c *Controller) ask(ctx context.Context, provider string, pv *v1.PersistentVolume) *answer {
+	a := &answer{provider: provider, uid: pv.UID}
 	for i, key := range hintKeys() {
 		a.hints[i] = pv.Labels[key]
 	}
-	defer func() {
-		if cause := recover(); cause != nil {
-			a.err = fmt.Errorf("the labeler panicked: %v", cause)
-		}
-		if a.err != nil {
-			a.failures, a.labels, a.annotations = 1, pv.Labels, pv.Annotations
-		}
-		a.at = c.env.Clock.Now()
-	}()
 	var labels map[string]string
 	if labels, a.err = c.labeler.GetLabelsForVolume(ctx, pv); a.err == nil {
 		a.location, a.err = c.sharedLocation(labels, c.env.Routes.HasSeparateZones(provider))
 	}
+	if a.err != nil {
+		a.failures, a.labels, a.annotations = 1, pv.Labels, pv.Annotations
+	}
+	a.at = c.env.Clock.Now()
 	return a
 }
 

@@ -28,10 +28,9 @@ const answerLifetime = 15 * time.Minute
 
 // Controller is the pv-label controller.
 type Controller struct {
-	env             *reconcile.Env
-	rules           rules
-	labeler         pluginsdk.PVLabeler
-	lookupsInFlight int
+	env     *reconcile.Env
+	rules   rules
+	labeler pluginsdk.PVLabeler
 
 	pvs         *caches.Cache[*caches.PV]
 	nodes       *caches.Cache[*caches.Node]
@@ -48,23 +47,22 @@ type Controller struct {
 	unsettled sets.Set[string]
 }
 
-// New returns a Controller that has at most lookupsInFlight calls in flight to each provider.
-func New(env *reconcile.Env, labeler pluginsdk.PVLabeler, lookupsInFlight int) (*Controller, error) {
+// New returns a Controller.
+func New(env *reconcile.Env, labeler pluginsdk.PVLabeler) (*Controller, error) {
 	selector, err := labels.Parse(env.Config.PVLabel.Selector)
 	if err != nil {
 		return nil, fmt.Errorf("--pv-selector: %w", err)
 	}
 	return &Controller{
-		env:             env,
-		rules:           rules{PVLabel: env.Config.PVLabel, selector: selector},
-		labeler:         labeler,
-		lookupsInFlight: lookupsInFlight,
-		pvs:             env.Caches.PVs(),
-		nodes:           env.Caches.Nodes(),
-		attachments:     env.Caches.Attachments(),
-		answers:         map[string]*answer{},
-		locations:       map[string]*location{},
-		unsettled:       sets.New[string](),
+		env:         env,
+		rules:       rules{PVLabel: env.Config.PVLabel, selector: selector},
+		labeler:     labeler,
+		pvs:         env.Caches.PVs(),
+		nodes:       env.Caches.Nodes(),
+		attachments: env.Caches.Attachments(),
+		answers:     map[string]*answer{},
+		locations:   map[string]*location{},
+		unsettled:   sets.New[string](),
 	}, nil
 }
 

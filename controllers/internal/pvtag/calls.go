@@ -85,7 +85,7 @@ func (c *Controller) lookup(q lookupKey, pv *caches.PV, recorded record, preferr
 
 // limits are apart from those of pv-label, so that tags never delay a zone.
 func (c *Controller) limits(scope, provider string) []reconcile.Limit {
-	return []reconcile.Limit{{Scope: scope, Name: provider, Max: c.callsInFlight}}
+	return []reconcile.Limit{{Scope: scope, Name: provider, Max: c.env.Routes.CallsInFlight(provider)}}
 }
 
 func (c *Controller) read(

@@ -24,10 +24,9 @@ const Name = "pv-tag"
 
 // Controller is the pv-tag controller. Its keys are the names of PVs.
 type Controller struct {
-	env           *reconcile.Env
-	rules         rules
-	tagger        Tagger
-	callsInFlight int
+	env    *reconcile.Env
+	rules  rules
+	tagger Tagger
 
 	pvs        *caches.Cache[*caches.PV]
 	pvcs       *caches.Cache[*caches.PVC]
@@ -37,19 +36,18 @@ type Controller struct {
 	observations map[string]*observation
 }
 
-// New returns a Controller that has at most callsInFlight reads, and as many updates, in flight to each provider.
-func New(env *reconcile.Env, tagger Tagger, callsInFlight int) *Controller {
+// New returns a Controller.
+func New(env *reconcile.Env, tagger Tagger) *Controller {
 	settings := env.Config.PVTag
 	settings.ResyncPeriod = cmp.Or(settings.ResyncPeriod, config.Default().PVTag.ResyncPeriod)
 	return &Controller{
-		env:           env,
-		rules:         rules{PVTag: settings, filter: env.Labels},
-		tagger:        tagger,
-		callsInFlight: callsInFlight,
-		pvs:           env.Caches.PVs(),
-		pvcs:          env.Caches.PVCs(),
-		namespaces:    env.Caches.Namespaces(),
-		observations:  map[string]*observation{},
+		env:          env,
+		rules:        rules{PVTag: settings, filter: env.Labels},
+		tagger:       tagger,
+		pvs:          env.Caches.PVs(),
+		pvcs:         env.Caches.PVCs(),
+		namespaces:   env.Caches.Namespaces(),
+		observations: map[string]*observation{},
 	}
 }
 

@@ -104,6 +104,8 @@ type Routes interface {
 	Hints(capability pluginsdk.Capability) []string
 	// HasSeparateZones reports whether a provider's zones need not be those of the Nodes.
 	HasSeparateZones(provider string) bool
+	// CallsInFlight returns how many calls of one kind a provider may be sent at once.
+	CallsInFlight(provider string) int
 	// Changed returns a channel that is closed when a provider next starts, stops or changes what it supports.
 	Changed() <-chan struct{}
 }
@@ -144,6 +146,8 @@ type Env struct {
 	Routes     Routes
 	// RoutesUnknown says that a command has no provider, although the cluster's manager may have some.
 	RoutesUnknown bool
+	// CloudRunsJobs says that the job controller has the embedding program's cloud to call, besides any providers.
+	CloudRunsJobs bool
 	Limiter       *Limiter
 	Permissions   *permissions.Tracker
 	Schedules     *cronspec.Parser
@@ -151,3 +155,6 @@ type Env struct {
 	Metrics       *metrics.Metrics
 	Clock         clock.WithTickerAndDelayedExecution
 }
+
+// HasProviders reports whether there is a provider, or a cloud that runs Jobs as one would.
+func (e *Env) HasProviders() bool { return len(e.Config.Providers) > 0 || e.CloudRunsJobs }

@@ -76,7 +76,7 @@ func (c *Controller) Stop() { c.overdue.Clear() }
 func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
 	c.Watcher.Watch(ctx, enqueue)
 	c.watchCronJobs(ctx, enqueue)
-	if operation.AsksProviders(c.env.Config) {
+	if operation.AsksProviders(c.env) {
 		reconcile.OnRoutesChange(ctx, c.env.Routes, func() { enqueue.All(c.Keys()) })
 	}
 }
@@ -153,7 +153,7 @@ func (c *Controller) view(sourceView sources.View) view {
 	}
 	if v.PV != nil {
 		supported, known := c.rules.op.Supports(c.env, v.PV, c.jobsRunElsewhere)
-		v.support.unknown, v.support.noProviders = !known, len(c.env.Config.Providers) == 0
+		v.support.unknown, v.support.noProviders = !known, !c.env.HasProviders()
 		if known && !supported {
 			v.support.unsupportedHint = reconcile.UnsupportedHint(c.env.Routes, c.rules.op.Capability)
 		}

@@ -29,7 +29,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Provider {{ $labels.provider }} has not reported which drivers it supports.
-      action: Search the manager's log for "Provider output", which names the missing permission or CRD.
+      action: Search the manager's log for the provider's warnings, which name the missing permission or CRD.
   - alert: VolumeTopologyMismatch
     expr: sum(volume_manager_objects{controller="pv-label", state="mismatch"}) > 0
     for: 10m

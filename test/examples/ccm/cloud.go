@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"strings"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -12,8 +13,13 @@ import (
 
 const driver = "disk.acme.example"
 
-// cloud stands for the vendor's existing cloud provider. It does not depend on this project.
-type cloud struct{}
+// cloud stands for the vendor's existing cloud provider.
+type cloud struct {
+	mu   sync.Mutex
+	tags map[string]map[string]string
+}
+
+func newCloud() *cloud { return &cloud{tags: map[string]map[string]string{}} }
 
 // GetLabelsForVolume reads handles of the form ZONE/NUMBER. Like several real implementations, it panics on a volume
 // that is not a CSI volume.

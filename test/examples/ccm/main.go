@@ -24,7 +24,7 @@ import (
 func main() {
 	if filepath.Base(os.Args[0]) == "volume-provider-acme" {
 		info := pluginsdk.Info{Name: "acme", Claims: pluginsdk.Claims{CSIDrivers: []string{driver}}}
-		pluginsdk.Serve(info, cloudprovider.PVLabeler(&cloud{}))
+		pluginsdk.Serve(info, newCloud())
 	}
 
 	opts, err := options.NewCloudControllerManagerOptions()
@@ -32,10 +32,11 @@ func main() {
 		klog.Fatal(err)
 	}
 	constructors := maps.Clone(app.DefaultInitFuncConstructors)
+	constructors["gc"] = app.ControllerInitFuncConstructor{Constructor: newGC}
 	flags := cliflag.NamedFlagSets{}
 	ccm.Register(constructors, &flags)
-	newCloud := func(*config.CompletedConfig) cloudprovider.Interface { return &cloud{} }
+	initCloud := func(*config.CompletedConfig) cloudprovider.Interface { return newCloud() }
 	aliases := names.CCMControllerAliases()
-	command := app.NewCloudControllerManagerCommand(opts, newCloud, constructors, aliases, flags, wait.NeverStop)
+	command := app.NewCloudControllerManagerCommand(opts, initCloud, constructors, aliases, flags, wait.NeverStop)
 	os.Exit(cli.Run(command))
 }

@@ -1,0 +1,144 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/klog/v2"
+
+	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+// maxMessageRunes keeps what a cloud says short enough for a Job's status, as the plugin host does for a provider.
+const maxMessageRunes = 700
+
+// embeddedCloud calls the cloud of a program that embeds the controllers, with the safeguards that the SDK and the
+// plugin host give a provider. Each method needs the cloud to implement its capability. The zero value implements none.
+type embeddedCloud struct{ cloud any }
+
+func (c embeddedCloud) implements(capability pluginsdk.Capability) (ok bool) {
+	switch capability {
+	case pluginsdk.CapabilityPVLabeler:
+		_, ok = c.cloud.(pluginsdk.PVLabeler)
+	case pluginsdk.CapabilitySpaceReclaimer:
+		_, ok = c.cloud.(pluginsdk.SpaceReclaimer)
+	case pluginsdk.CapabilityKeyRotator:
+		_, ok = c.cloud.(pluginsdk.KeyRotator)
+	case pluginsdk.CapabilityVolumeTagger:
+		_, ok = c.cloud.(pluginsdk.VolumeTagger)
+	}
+	return ok
+}
+
+// finishCall is deferred in every call. It turns a panic into that call's error, and gives the errors of
+// k8s.io/cloud-provider their kind.
+func finishCall(ctx context.Context, err *error) {
+	switch cause := recover(); {
+	case cause != nil:
+		*err = fmt.Errorf("the cloud panicked: %v", cause)
+		klog.FromContext(ctx).V(2).Info("Recovered from a panic", "cause", cause, "stack", string(debug.Stack()))
+	case errors.Is(*err, cloudprovider.DiskNotFound):
+		*err = pluginsdk.Errorf(pluginsdk.NotFound, "%w", *err)
+	case errors.Is(*err, cloudprovider.NotImplemented):
+		*err = pluginsdk.Errorf(pluginsdk.Unsupported, "%w", *err)
+	}
+}
+
+func (c embeddedCloud) GetLabelsForVolume(
+	ctx context.Context, pv *v1.PersistentVolume,
+) (labels map[string]string, err error) {
+	defer finishCall(ctx, &err)
+	return c.cloud.(pluginsdk.PVLabeler).GetLabelsForVolume(ctx, pv.DeepCopy()) // The decision rests on the original.
+}
+
+func (c embeddedCloud) ReclaimSpace(
+	ctx context.Context, op pluginsdk.Operation,
+) (result pluginsdk.ReclaimResult, err error) {
+	defer finishCall(ctx, &err)
+	ctx, cancel := withTimeout(ctx, op.Timeout)
+	defer cancel()
+	op.Volume = op.Volume.DeepCopy()
+	result, err = c.cloud.(pluginsdk.SpaceReclaimer).ReclaimSpace(ctx, op)
+	result.Message = fmt.Sprintf("%.*s", maxMessageRunes, result.Message)
+	result.SkippedCall = fmt.Sprintf("%.64s", strings.ToValidUTF8(result.SkippedCall, "")) // It is a metric's label.
+	return result, err
+}
+
+func (c embeddedCloud) RotateKey(ctx context.Context, op pluginsdk.Operation) (err error) {
+	defer finishCall(ctx, &err)
+	ctx, cancel := withTimeout(ctx, op.Timeout)
+	defer cancel()
+	op.Volume = op.Volume.DeepCopy()
+	return c.cloud.(pluginsdk.KeyRotator).RotateKey(ctx, op)
+}
+
+func (c embeddedCloud) CheckOperation(
+	ctx context.Context, capability pluginsdk.Capability, op pluginsdk.Operation,
+) (err error) {
+	defer finishCall(ctx, &err)
+	if checker, ok := c.cloud.(pluginsdk.OperationChecker); ok {
+		op.Volume = op.Volume.DeepCopy()
+		return checker.CheckOperation(ctx, capability, op)
+	}
+	return nil
+}
+
+// withTimeout takes 0 for none.
+func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, timeout)
+}
+
+func (c embeddedCloud) ConvertTags(
+	ctx context.Context, _ *v1.PersistentVolume, tags []pluginsdk.Tag,
+) (converted []pluginsdk.Tag, problems []error, err error) {
+	defer finishCall(ctx, &err)
+	converted, problems = make([]pluginsdk.Tag, len(tags)), make([]error, len(tags))
+	for i, tag := range tags {
+		switch result, err := c.cloud.(pluginsdk.VolumeTagger).ConvertTag(tag); {
+		case err != nil:
+			problems[i] = err
+		case result.Key == "":
+			problems[i] = errors.New("the key is empty once it is converted")
+		default:
+			converted[i] = result
+		}
+	}
+	return converted, problems, nil
+}
+
+func (c embeddedCloud) GetTags(ctx context.Context, pv *v1.PersistentVolume) (disk pluginsdk.DiskTags, err error) {
+	defer finishCall(ctx, &err)
+	disk, err = c.cloud.(pluginsdk.VolumeTagger).GetTags(ctx, pv.DeepCopy())
+	if err != nil {
+		return pluginsdk.DiskTags{}, err
+	}
+	if disk.ID == "" || disk.MaxTags < 0 {
+		return pluginsdk.DiskTags{}, errors.New("invalid response: the disk has no ID, or a negative limit of tags")
+	}
+	disk.Tags = maps.Clone(disk.Tags) // The cloud may go on to change its map.
+	return disk, nil
+}
+
+func (c embeddedCloud) UpdateTags(
+	ctx context.Context, pv *v1.PersistentVolume, update pluginsdk.TagUpdate,
+) (err error) {
+	defer finishCall(ctx, &err)
+	tagger := c.cloud.(pluginsdk.VolumeTagger)
+	if err := update.Check(tagger); err != nil || len(update.Remove)+len(update.Set) == 0 {
+		return err
+	}
+	for _, tags := range []*map[string]string{&update.Disk.Tags, &update.Remove, &update.Set} {
+		*tags = maps.Clone(*tags)
+	}
+	return tagger.UpdateTags(ctx, pv.DeepCopy(), update)
+}
