@@ -35,9 +35,19 @@ func (p *Provider) ListVolumes(ctx context.Context, project, pageToken string) (
 	}
 	call := "compute.disks.list in project " + project
 	pages := c.disks.AggregatedList(ctx, &computepb.AggregatedListDisksRequest{Project: project})
-	_, next, err := pages.InternalFetch(pageSize, pageToken)
-	if err != nil {
-		return pluginsdk.DiskPage{}, classifyError(call, err)
+	// The Google SDK ignores the context here. An abandoned request ends at requestTimeout.
+	fetched := make(chan error, 1)
+	go func() {
+		_, _, err := pages.InternalFetch(pageSize, pageToken)
+		fetched <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return pluginsdk.DiskPage{}, ctx.Err()
+	case err := <-fetched:
+		if err != nil {
+			return pluginsdk.DiskPage{}, classifyError(call, err)
+		}
 	}
 	response := pages.Response.(*computepb.DiskAggregatedList)
 	if unreachable := unreachableLocations(response); len(unreachable) > 0 {
@@ -45,7 +55,7 @@ func (p *Provider) ListVolumes(ctx context.Context, project, pageToken string) (
 		return pluginsdk.DiskPage{}, pluginsdk.Errorf(pluginsdk.Unavailable,
 			"%s: %s did not respond", call, strings.Join(slices.Compact(unreachable), ", "))
 	}
-	page := pluginsdk.DiskPage{NextPageToken: next}
+	page := pluginsdk.DiskPage{NextPageToken: response.GetNextPageToken()}
 	for scope, list := range response.GetItems() {
 		for _, item := range list.GetDisks() {
 			page.Disks = append(page.Disks, describeDisk(newDisk(project, "", scope, item), item))
