@@ -114,7 +114,13 @@ func (s *server) interceptUnary(
 			s.overdueCalls.Add(-1)
 		}
 	}()
-	return next(ctx, req)
+	response, err := next(ctx, req)
+	deadline, hasDeadline := ctx.Deadline() // A socket's deadline can fire just before the context's.
+	isLate := ctx.Err() != nil || (hasDeadline && !time.Now().Before(deadline))
+	if isLate && (err == nil || wire.IsAnswer(string(KindOf(err)))) {
+		s.lateAnswers.Add(1)
+	}
+	return response, err
 }
 
 func interceptStream(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {

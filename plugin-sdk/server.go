@@ -36,8 +36,9 @@ type server struct {
 	info     Info
 	provider any
 	logLevel slog.LevelVar
-	// overdueCalls counts the calls that are still running after their context is done.
-	overdueCalls atomic.Int32
+	// overdueCalls counts the calls that are still running after their context is done, and lateAnswers those that then
+	// returned an answer.
+	overdueCalls, lateAnswers atomic.Int32
 
 	configureMu sync.Mutex
 	configured  *pb.ConfigureRequest
@@ -101,6 +102,7 @@ func (s *server) GetInfo(context.Context, *pb.GetInfoRequest) (*pb.GetInfoRespon
 		ReclaimCalls:    int32(s.info.ReclaimCalls),
 		SeparateZones:   s.info.SeparateZones,
 		OverdueCalls:    new(s.overdueCalls.Load()),
+		LateAnswers:     new(s.lateAnswers.Load()),
 	}, nil
 }
 

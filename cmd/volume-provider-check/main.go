@@ -40,7 +40,7 @@ func run(args []string) (passed bool, err error) {
 	configFile := flags.String("provider-config", "",
 		`A YAML or JSON file with the provider's "config", as it would appear in the manager's configuration file.`)
 	outageFile := flags.String("outage-config", "",
-		"A file like --provider-config, whose endpoint accepts connections and never answers, or refuses them.")
+		"A file like --provider-config, whose endpoint accepts connections and never answers.")
 	volumesFile := flags.String("volumes", "", "A YAML or JSON file of sample PersistentVolumes.")
 	kubeconfig := flags.String("kubeconfig", "",
 		"A kubeconfig with embedded credentials, for a provider that needs the cluster.")

@@ -132,6 +132,9 @@ func newSuite(options Options) (*suite, error) {
 	if (options.Binary == "") == (options.InProcess == nil) {
 		return nil, errors.New("exactly one of Options.Binary and Options.InProcess must be set")
 	}
+	if options.InProcess != nil && len(options.Env) > 0 {
+		return nil, errors.New("a provider that runs in this process cannot be given Options.Env: use t.Setenv")
+	}
 	for _, pv := range options.Volumes {
 		if err := validateSample(pv); err != nil {
 			return nil, err

@@ -68,14 +68,20 @@ func (s *suite) operate(
 				pluginsdk.SourceOf(pv), cmp.Or(err, errors.New("success")))
 		}
 	}
+	// If the provider has lookups, the kind of error that a sample expects is that of its lookup.
+	isLabeler := hasCapability(provider, pluginsdk.CapabilityPVLabeler)
 	for _, pv := range s.Volumes {
 		requestID := uuid.NewString()
-		wantSuccess := diskExists(pv)
+		wantKind := pluginsdk.ErrorKind(pv.Annotations[ExpectError])
 		// The manager makes a second attempt if it is killed before it has stored the result of the first.
 		for attempt := range 2 {
-			if err := runAttempt(pv, requestID, attempt); (err == nil) != wantSuccess {
+			switch err := runAttempt(pv, requestID, attempt); {
+			case (err == nil) != (wantKind == ""):
 				return fmt.Errorf("%s, attempt %d: %w",
 					pv.Name, attempt, cmp.Or(err, errors.New("succeeded, but an error is expected")))
+			case !isLabeler && pluginsdk.KindOf(err) != wantKind:
+				return fmt.Errorf("%s, attempt %d: want an error of kind %q, but got %s",
+					pv.Name, attempt, wantKind, describe(nil, err))
 			}
 		}
 	}

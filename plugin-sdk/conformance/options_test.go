@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -57,6 +58,7 @@ func TestWhatIsAskedForAndNotCheckedFails(t *testing.T) {
 			Volumes:   []*v1.PersistentVolume{sample("disk-1", "check.volume-manager.io/label", "a=b")},
 		},
 		"exactly one of": {},
+		"use t.Setenv":   {InProcess: inProcess(onlyLabeler), Env: map[string]string{"ENDPOINT": "test"}},
 	} {
 		if report := conformance.Run(t.Context(), o); report.Passed || !strings.Contains(report.String(), want) {
 			t.Errorf("want a failure with %q, got:\n%s", want, report)
@@ -64,10 +66,23 @@ func TestWhatIsAskedForAndNotCheckedFails(t *testing.T) {
 	}
 }
 
+func TestAnOperationMustFailWithTheExpectedKind(t *testing.T) {
+	t.Setenv("TEST_OPERATION_MARKER", filepath.Join(t.TempDir(), "operated"))
+	report := conformance.Run(t.Context(), conformance.Options{
+		InProcess:  inProcess(onlyRotator),
+		Operations: true,
+		Volumes: []*v1.PersistentVolume{
+			sample("disk-1", conformance.AttachedTo, "node-1"),
+			sample("gone", conformance.ExpectError, "invalid_volume"),
+		},
+	})
+	wantOnly(t, report, conformance.Fail, "key rotation", `want an error of kind "invalid_volume"`)
+}
+
 func TestInProcessSkipsOnlyTheChecksOfTheProgram(t *testing.T) {
 	o := options(t, "")
 	t.Setenv("TEST_OPERATION_MARKER", o.Env["TEST_OPERATION_MARKER"])
-	o.Binary, o.InProcess = "", inProcess(func(b *broken) any { return b })
+	o.Binary, o.Env, o.InProcess = "", nil, inProcess(func(b *broken) any { return b })
 	report := conformance.Run(t.Context(), o)
 	want := []string{"command line", "client certificate", "shutdown"}
 	if !report.Passed || !slices.Equal(checksWithStatus(report, conformance.Skip), want) {

@@ -6,16 +6,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/child"
+	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
+	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/wire"
 )
 
 // The checks in this file cover a provider whose cloud is dead.
@@ -43,126 +41,99 @@ func (s *suite) outageConfiguration(ctx context.Context) error {
 	return nil
 }
 
-// duringOutage runs a check against a provider whose cloud is dead.
-func (s *suite) duringOutage(ctx context.Context, check providerCheck) error {
+// duringOutage runs a check against a provider whose cloud is dead, and gives it the calls to make.
+func (s *suite) duringOutage(
+	ctx context.Context, check func(context.Context, *child.Instance, []*cloudCall) error,
+) error {
 	if !slices.ContainsFunc(s.Volumes, diskExists) {
 		return errors.New("--outage-config needs a sample volume whose disk exists (--volumes)")
 	}
-	return s.withProvider(ctx, s.OutageConfig, check)
-}
-
-// cloudCall is a call that the manager makes, and that a provider needs its cloud for.
-type cloudCall struct {
-	description string
-	// do returns nil if the provider answered.
-	do func(context.Context) error
-	// lookup is the volume, if the call asks for its labels. do then leaves them in labels.
-	lookup *v1.PersistentVolume
-	labels map[string]string
-}
-
-// cloudCalls returns the calls of every capability, for the samples that the provider does not refuse by their handle.
-func (s *suite) cloudCalls(provider *child.Instance) (calls []*cloudCall) {
-	add := func(capability pluginsdk.Capability, description string, do func(context.Context) error) *cloudCall {
-		call := &cloudCall{description: description, do: do}
-		if hasCapability(provider, capability) {
-			calls = append(calls, call)
-		}
-		return call
-	}
-	add(pluginsdk.CapabilityVolumeLister, "listing the disks", func(ctx context.Context) error {
-		_, err := listDiskIDs(ctx, provider)
+	disks, err := s.disksToTag(ctx)
+	if err != nil {
 		return err
-	})
-	for _, pv := range s.Volumes {
-		if !diskExists(pv) && !diskIsMissing(pv) {
-			continue
-		}
-		var lookup *cloudCall
-		lookup = add(pluginsdk.CapabilityPVLabeler, "the lookup of "+pv.Name, func(ctx context.Context) (err error) {
-			lookup.labels, err = provider.GetLabelsForVolume(ctx, pv)
-			return err
-		})
-		lookup.lookup = pv
-		add(pluginsdk.CapabilityVolumeTagger, "reading the tags of "+pv.Name, func(ctx context.Context) error {
-			_, err := provider.GetTags(ctx, pv)
-			return err
-		})
-		if !s.Operations {
-			continue
-		}
-		op := pluginsdk.Operation{Volume: pv, RequestID: uuid.NewString(), NodeName: pv.Annotations[AttachedTo]}
-		add(pluginsdk.CapabilitySpaceReclaimer, "reclaiming space on "+pv.Name, func(ctx context.Context) error {
-			_, err := provider.ReclaimSpace(ctx, op)
-			return err
-		})
-		add(pluginsdk.CapabilityKeyRotator, "rotating the key of "+pv.Name, func(ctx context.Context) error {
-			return provider.RotateKey(ctx, op)
-		})
 	}
-	return calls
+	return s.withProvider(ctx, s.OutageConfig, func(ctx context.Context, provider *child.Instance) error {
+		calls := s.cloudCalls(provider, disks)
+		if len(calls) == 0 {
+			return errors.New("--outage-config was given, but it has no call to check without --operations")
+		}
+		return check(ctx, provider, calls)
+	})
 }
 
-// callAll makes the cloud calls at once, and returns the error of each.
-func (s *suite) callAll(
-	ctx context.Context, provider *child.Instance, timeout time.Duration,
-) (calls []*cloudCall, results []error, err error) {
-	calls = s.cloudCalls(provider)
-	if len(calls) == 0 {
-		return nil, nil, errors.New("--outage-config was given, but it has no call to check without --operations")
+func timedOut(err error) bool { return errors.Is(err, context.DeadlineExceeded) }
+
+// infoAfterTimeouts waits for calls that have timed out to return. gRPC ends a call at its deadline whatever the
+// provider does, so only the provider can say what became of them.
+func infoAfterTimeouts(ctx context.Context, provider *child.Instance) (*pb.GetInfoResponse, error) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(maxOverrun):
 	}
-	bounded, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	results = make([]error, len(calls))
-	var running sync.WaitGroup
-	for i, call := range calls {
-		running.Go(func() { results[i] = call.do(bounded) })
+	info, err := provider.CurrentInfo(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("it must keep responding while its cloud is down: %w", err)
 	}
-	running.Wait()
-	return calls, results, ctx.Err()
+	return info, nil
 }
 
 func (s *suite) outageAnswers(ctx context.Context) error {
 	if len(s.OutageConfig) == 0 {
 		return notCheckedWithoutOutage("a guessed answer, or an outage reported as not found,")
 	}
-	return s.duringOutage(ctx, func(ctx context.Context, provider *child.Instance) error {
-		calls, results, err := s.callAll(ctx, provider, outageTimeout)
+	return s.duringOutage(ctx, func(ctx context.Context, provider *child.Instance, calls []*cloudCall) error {
+		results, err := callAll(ctx, calls, outageTimeout)
 		if err != nil {
 			return err
 		}
-		if _, _, err := provider.OverdueCalls(ctx); err != nil {
-			return fmt.Errorf("it must keep running while its cloud is down: %w", err)
+		if err := checkNotAnswered(calls, results); err != nil {
+			return err
 		}
-		var answered []*cloudCall
-		for i, call := range calls {
-			switch kind := pluginsdk.KindOf(results[i]); {
-			case kind == pluginsdk.NotFound, kind == pluginsdk.InvalidVolume, kind == pluginsdk.Unsupported:
-				return fmt.Errorf("with its cloud down, %s must get an Unavailable error, but got %s",
-					call.description, describe(nil, results[i]))
-			case results[i] == nil && call.lookup != nil:
-				answered = append(answered, call)
-			case results[i] == nil:
-				return fmt.Errorf("with its cloud down, %s must get an Unavailable error, but it succeeded",
-					call.description)
-			}
+		switch info, err := infoAfterTimeouts(ctx, provider); {
+		case err != nil:
+			return err
+		case info.GetLateAnswers() > 0:
+			return fmt.Errorf("with its cloud down, %d calls ended in a guess or in not found once they had timed "+
+				"out: return the context's error, or an Unavailable one", info.GetLateAnswers())
+		case info.LateAnswers == nil && slices.ContainsFunc(results, timedOut):
+			return warning("not checked, as calls timed out and its GetInfo does not set late_answers: " +
+				"let --outage-config name an endpoint that refuses connections")
 		}
-		return checkNotGuessed(answered)
+		return nil
 	})
 }
 
+// checkNotAnswered checks the results of calls that were made while the cloud was down.
+func checkNotAnswered(calls []*cloudCall, results []error) error {
+	var lookups []*cloudCall
+	for i, call := range calls {
+		switch {
+		case wire.IsAnswer(string(pluginsdk.KindOf(results[i]))):
+			return fmt.Errorf("with its cloud down, %s must get an Unavailable error, but got %s",
+				call.description, describe(nil, results[i]))
+		case results[i] == nil && call.lookup != nil:
+			lookups = append(lookups, call)
+		case results[i] == nil:
+			return fmt.Errorf("with its cloud down, %s must get an Unavailable error, but it succeeded",
+				call.description)
+		}
+	}
+	return checkNotGuessed(lookups)
+}
+
 // checkNotGuessed checks the lookups that were answered without the cloud. A provider may read the zone from a volume's
-// handle, but only right answers for different zones can show that it does.
+// handle, but only right answers for two zones of a region can show that it does.
 func checkNotGuessed(answered []*cloudCall) error {
-	distinct := sets.New[string]()
+	var volumes []*v1.PersistentVolume
 	for _, call := range answered {
-		want, _ := labels.ConvertSelectorToLabelsMap(call.lookup.Annotations[ExpectLabels])
-		if len(want) == 0 || !maps.Equal(call.labels, want) {
+		if want := expectedLabels(call.lookup); len(want) == 0 || !maps.Equal(call.labels, want) {
 			return guessed(call)
 		}
-		distinct.Insert(want.String())
+		volumes = append(volumes, call.lookup)
 	}
-	if distinct.Len() == 1 {
+	if len(answered) > 0 && !spanTwoZonesOfARegion(volumes) {
 		return guessed(answered[0])
 	}
 	return nil
@@ -170,7 +141,7 @@ func checkNotGuessed(answered []*cloudCall) error {
 
 func guessed(call *cloudCall) error {
 	return fmt.Errorf("with its cloud down, %s must get an Unavailable error, but got %s. A guessed zone pins a disk "+
-		"for good. If it needs no cloud to know, give samples with the expected labels of two zones",
+		"for good. If it needs no cloud to know, give samples with the expected labels of two zones in one region",
 		call.description, describe(call.labels, nil))
 }
 
@@ -178,30 +149,23 @@ func (s *suite) outageDeadlines(ctx context.Context) error {
 	if len(s.OutageConfig) == 0 {
 		return notCheckedWithoutOutage("a call that ignores its deadline")
 	}
-	return s.duringOutage(ctx, func(ctx context.Context, provider *child.Instance) error {
-		_, results, err := s.callAll(ctx, provider, shortDeadline)
+	return s.duringOutage(ctx, func(ctx context.Context, provider *child.Instance, calls []*cloudCall) error {
+		results, err := callAll(ctx, calls, shortDeadline)
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(results, func(err error) bool { return errors.Is(err, context.DeadlineExceeded) }) {
+		if !slices.ContainsFunc(results, timedOut) {
 			return warning("not checked, as every call ended before its deadline: " +
 				"let --outage-config name an endpoint that accepts connections and never answers")
 		}
-		// gRPC ends a call at its deadline whatever the provider does, so only the provider can tell.
-		select {
-		case <-ctx.Done():
-		case <-time.After(maxOverrun):
-		}
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
-		defer cancel()
-		switch overdue, known, err := provider.OverdueCalls(ctx); {
+		switch info, err := infoAfterTimeouts(ctx, provider); {
 		case err != nil:
-			return fmt.Errorf("it stopped responding after calls that timed out: %w", err)
-		case !known:
+			return err
+		case info.OverdueCalls == nil:
 			return warning("not checked, as its GetInfo does not set overdue_calls: in Go, use a newer SDK")
-		case overdue > 0:
+		case info.GetOverdueCalls() > 0:
 			return fmt.Errorf("%d calls were still running %s after their deadline: "+
-				"pass each call's context to everything that it waits for", overdue, maxOverrun)
+				"pass each call's context to everything that it waits for", info.GetOverdueCalls(), maxOverrun)
 		}
 		return nil
 	})

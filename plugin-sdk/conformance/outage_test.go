@@ -26,6 +26,11 @@ func (b *broken) labelsDuringOutage(ctx context.Context, pv *v1.PersistentVolume
 	switch {
 	case b.fault == "refuses at once":
 		return nil, b.outage("no labels")
+	case b.fault == "echo" && len(pv.Labels) > 0:
+		return pv.Labels, nil
+	case b.fault == "guess after the deadline":
+		<-ctx.Done()
+		return map[string]string{v1.LabelTopologyZone: "a"}, nil
 	case b.fault == "ignored deadline":
 		time.Sleep(8 * time.Second)
 	}
@@ -34,7 +39,7 @@ func (b *broken) labelsDuringOutage(ctx context.Context, pv *v1.PersistentVolume
 	case <-time.After(2 * time.Second):
 	}
 	switch {
-	case b.fault == "guess":
+	case b.fault == "guess", b.fault == "echo":
 		return map[string]string{v1.LabelTopologyZone: "a"}, nil
 	case b.fault == "not found":
 		return nil, errGone
@@ -51,13 +56,15 @@ func withoutOutage(o conformance.Options) conformance.Options {
 
 func TestFaultsDuringAnOutageAreNamed(t *testing.T) {
 	for fault, want := range map[string]struct{ check, text string }{
-		"guess":              {"outage answers", "the lookup of disk-0 must get an Unavailable error"},
-		"not found":          {"outage answers", `but got an error of kind "not_found"`},
-		"no labels":          {"outage answers", "but got the labels []"},
-		"empty listing":      {"outage answers", "listing the disks must get"},
-		"no tags":            {"outage answers", "reading the tags of disk-1 must get"},
-		"operation succeeds": {"outage answers", "reclaiming space on disk-1 must get"},
-		"ignored deadline":   {"outage deadlines", "3 calls were still running"},
+		"guess":                    {"outage answers", "the lookup of disk-0 must get an Unavailable error"},
+		"not found":                {"outage answers", `but got an error of kind "not_found"`},
+		"no labels":                {"outage answers", "but got the labels []"},
+		"empty listing":            {"outage answers", "listing the disks must get"},
+		"no tags":                  {"outage answers", "reading the tags of disk-1 must get"},
+		"operation succeeds":       {"outage answers", "reclaiming space on disk-1 must get"},
+		"tagging succeeds":         {"outage answers", "setting a tag on disk-1 must get"},
+		"guess after the deadline": {"outage answers", "3 calls ended in a guess"},
+		"ignored deadline":         {"outage deadlines", "3 calls were still running"},
 	} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
@@ -73,6 +80,23 @@ func TestAGuessThatIsRightForTheOnlySampleFails(t *testing.T) {
 	report := conformance.Run(t.Context(), o)
 	wantOnly(t, report, conformance.Fail, "outage answers", "A guessed zone")
 	wantOnly(t, report, conformance.Warn, "sample coverage", "two zones in one region")
+}
+
+func TestTheSamplesOwnLabelsDoNotHideAGuess(t *testing.T) {
+	t.Parallel()
+	o := options(t, "echo")
+	o.Volumes[0].Labels = map[string]string{v1.LabelTopologyZone: "a"}
+	o.Volumes[1].Labels = map[string]string{v1.LabelTopologyZone: "c"}
+	wantOnly(t, conformance.Run(t.Context(), o), conformance.Fail, "outage answers", "A guessed zone")
+}
+
+func TestOneZoneInEachOfTwoRegionsIsNotEnough(t *testing.T) {
+	t.Parallel()
+	o := withoutOutage(options(t, ""))
+	for i, region := range []string{"east", "west"} {
+		o.Volumes[i].Annotations[conformance.ExpectLabels] += "," + v1.LabelTopologyRegion + "=" + region
+	}
+	wantOnly(t, conformance.Run(t.Context(), o), conformance.Warn, "sample coverage", "two zones in one region")
 }
 
 func TestAZoneThatNeedsNoCloudIsNotAGuess(t *testing.T) {

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,7 +11,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/child"
@@ -29,7 +29,9 @@ const (
 
 const errNoSamples = skipError("no sample volumes were given (--volumes)")
 
-// meantForUs matches our annotations, and what a typo makes of them. It leaves out those that a real PV may have.
+// meantForUs matches our annotations, and what a typo makes of them. The first half is for a wrong name, as in
+// check.volume-manager.io/zone, and the second for a wrong prefix, as in volume-manager.io/labels. It leaves out those
+// that a real PV may have, such as volume-manager.io/tags.
 var meantForUs = regexp.MustCompile(`(?i)^ch\w{1,4}\W+vol|volume\W?manager\W+\w*\W*(labels?|errors?|nodes?)$`)
 
 // validateSample returns an error for an expectation that would go unchecked.
@@ -63,6 +65,30 @@ func validateSample(pv *v1.PersistentVolume) error {
 
 func expectsLabels(pv *v1.PersistentVolume) bool { return pv.Annotations[ExpectLabels] != "" }
 
+// expectedLabels needs a sample that validateSample has accepted.
+func expectedLabels(pv *v1.PersistentVolume) labels.Set {
+	want, _ := labels.ConvertSelectorToLabelsMap(pv.Annotations[ExpectLabels])
+	return want
+}
+
+// spanTwoZonesOfARegion reports whether two samples expect different labels, but the same region or none. A handle
+// often names the region, so a provider that guesses can be right for one zone in each.
+func spanTwoZonesOfARegion(samples []*v1.PersistentVolume) bool {
+	byRegion := map[string]labels.Set{}
+	for _, pv := range samples {
+		want := expectedLabels(pv)
+		if len(want) == 0 {
+			continue
+		}
+		region := cmp.Or(want[v1.LabelTopologyRegion], want[v1.LabelFailureDomainBetaRegion])
+		if other, ok := byRegion[region]; ok && !maps.Equal(other, want) {
+			return true
+		}
+		byRegion[region] = want
+	}
+	return false
+}
+
 func diskExists(pv *v1.PersistentVolume) bool { return pv.Annotations[ExpectError] == "" }
 
 func diskIsMissing(pv *v1.PersistentVolume) bool {
@@ -77,13 +103,7 @@ func (s *suite) sampleCoverage(_ context.Context, provider *child.Instance) erro
 	case len(s.Volumes) == 0:
 		return errNoSamples
 	}
-	expected := sets.New[string]()
-	for _, pv := range s.Volumes {
-		if want, _ := labels.ConvertSelectorToLabelsMap(pv.Annotations[ExpectLabels]); len(want) > 0 {
-			expected.Insert(want.String())
-		}
-	}
-	if expected.Len() < 2 || !slices.ContainsFunc(s.Volumes, diskIsMissing) {
+	if !spanTwoZonesOfARegion(s.Volumes) || !slices.ContainsFunc(s.Volumes, diskIsMissing) {
 		return warning("a wrong zone could pass: give samples with the expected labels of two zones in one region, " +
 			"and one whose disk is missing")
 	}

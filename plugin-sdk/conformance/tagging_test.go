@@ -37,6 +37,9 @@ func (b *broken) GetTags(_ context.Context, pv *v1.PersistentVolume) (pluginsdk.
 }
 
 func (b *broken) UpdateTags(_ context.Context, _ *v1.PersistentVolume, update pluginsdk.TagUpdate) error {
+	if b.Down {
+		return b.outage("tagging succeeds")
+	}
 	if b.fault != "lost update" {
 		update.Disk.Tags = b.tags
 	}

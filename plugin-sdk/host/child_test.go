@@ -81,6 +81,8 @@ func (s *scripted) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolu
 		slog.Debug("Details")
 		slog.Warn("Slow disk", "disk", "d-1", "bytes", 1<<60, "provider", "another", "a\nb", os.Getenv("TEST_SECRET"))
 		slog.Error("Broken disk", "err", errors.New("no space"))
+		slog.Info("Attached", "msg", "from the cloud")
+		fmt.Fprintln(os.Stderr, `{"level": "INFO", "msg": "Signed in", "as": "correct\u0022horse\u005cbattery"}`)
 	case "label":
 		key, value, _ := strings.Cut(argument, "=")
 		labels[key] = value

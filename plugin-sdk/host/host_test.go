@@ -221,6 +221,8 @@ func TestLogLinesKeepTheirLevelAndFields(t *testing.T) {
 	provider.Env["TEST_SECRET"] = `correct"horse\battery`
 	r := start(t, provider)
 	h.Must(r.getLabels("log"))(t)
+	r.waitForLog(`INFO Attached provider="plain" provider.msg="from the cloud"`)
+	r.waitForLog(`INFO Signed in provider="plain" as="[redacted]"`)
 	r.waitForLog(`ERROR Broken disk err="no space" provider="plain"`)
 	r.waitForLog(`INFO Slow disk provider="plain" level="WARN" a_b="[redacted]" bytes="1152921504606846976" ` +
 		`disk="d-1" provider.provider="another"`)

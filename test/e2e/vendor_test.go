@@ -181,16 +181,18 @@ func TestTheExampleProviderBuildsAsASeparateModule(t *testing.T) {
 		{"mod", "init", "acme.example/provider"},
 		{"mod", "edit", "-require=" + module + "@v0.0.0", "-replace=" + module + "=" + h.Path(t)},
 		{"mod", "tidy", "-e"}, // The module cache may lack modules that only the tests of dependencies import.
+		{"test"},
 		{"build", "-o", "volume-provider-acme"},
 	} {
 		offline := []string{"GOPROXY=off", "GOSUMDB=off", "GOWORK=off"}
 		h.Run(t, offline, "go", append([]string{"-C", dir}, args...)...).OK(t)
 	}
-	heavyModules := regexp.MustCompile(
-		`(github.com/aws|cloud.google.com|google.golang.org/api|k8s.io/client-go|k8s.io/apiserver)\S*`)
-	for _, file := range []string{"go.mod", "go.sum"} {
+	// go.sum also has what the SDK's own tests import.
+	const cloudSDKs = `github.com/aws|cloud.google.com|google.golang.org/api|github.com/Azure/azure|gophercloud`
+	const kubernetes = `k8s.io/client-go|k8s.io/apiserver`
+	for file, heavy := range map[string]string{"go.mod": cloudSDKs + "|" + kubernetes, "go.sum": cloudSDKs} {
 		content := string(h.Must(os.ReadFile(filepath.Join(dir, file)))(t))
-		if found := heavyModules.FindString(content); found != "" {
+		if found := regexp.MustCompile(heavy).FindString(content); found != "" {
 			t.Errorf("the vendor's %s depends on %s", file, found)
 		}
 		if !strings.Contains(content, "go-plugin") {

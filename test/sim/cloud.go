@@ -5,6 +5,7 @@ package sim
 
 import (
 	"cmp"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -144,6 +145,8 @@ func (c *cloud) receiveRequest(r *http.Request, request Request) Fault {
 	}
 	if fault == Hanging {
 		wait = time.Hour
+		// The server notices that a client has gone only once the body has been read.
+		_, _ = io.Copy(io.Discard, r.Body)
 	}
 	select {
 	case <-time.After(wait):

@@ -188,14 +188,13 @@ func (i *Instance) configure(ctx context.Context, provider Spec, settings Settin
 	return nil
 }
 
-// OverdueCalls returns how many calls the provider is still running after they were cancelled or timed out. known is
-// false if it does not say.
-func (i *Instance) OverdueCalls(ctx context.Context) (calls int32, known bool, err error) {
+// CurrentInfo calls GetInfo again, for the counts of calls in its response.
+func (i *Instance) CurrentInfo(ctx context.Context) (*pb.GetInfoResponse, error) {
 	info, err := pb.NewProviderServiceClient(i.conn).GetInfo(ctx, &pb.GetInfoRequest{})
 	if err != nil {
-		return 0, false, i.decodeError(ctx, err)
+		return nil, i.decodeError(ctx, err)
 	}
-	return info.GetOverdueCalls(), info.OverdueCalls != nil, nil
+	return info, nil
 }
 
 // Stop asks the provider to exit, and kills it if it does not. On its own, go-plugin's Kill would wait forever for a

@@ -25,11 +25,23 @@ type logRecord struct {
 
 // parseLogRecord returns false for a line in any other format.
 func parseLogRecord(line string) (logRecord, bool) {
-	var r logRecord
+	r := logRecord{fields: map[string]any{}}
+	if !strings.HasPrefix(line, "{") || !json.Valid([]byte(line)) {
+		return r, false
+	}
 	decoder := json.NewDecoder(strings.NewReader(line))
 	decoder.UseNumber()
-	if decoder.Decode(&r.fields) != nil || decoder.More() {
-		return r, false
+	_, _ = decoder.Token() // The line is a valid object, so nothing below fails.
+	for decoder.More() {
+		token, _ := decoder.Token()
+		key := fmt.Sprint(token)
+		var value any
+		_ = decoder.Decode(&value)
+		// slog repeats a key for an attribute that is named like one of its own, such as msg.
+		if _, repeated := r.fields[key]; repeated {
+			key = "provider." + key
+		}
+		r.fields[key] = value
 	}
 	level, _ := r.fields[slog.LevelKey].(string)
 	message, hasMessage := r.fields[slog.MessageKey].(string)
@@ -43,11 +55,16 @@ func parseLogRecord(line string) (logRecord, bool) {
 	return r, true
 }
 
-func (r logRecord) writeTo(logger klog.Logger) {
+// writeTo redacts the record again, as the line may have had a secret with other escapes.
+func (r logRecord) writeTo(logger klog.Logger, redact *strings.Replacer) {
+	r.message = redact.Replace(r.message)
 	var cause error
 	var values []any
 	for _, key := range slices.Sorted(maps.Keys(r.fields)) {
 		value := r.fields[key]
+		if text := fmt.Sprint(value); redact.Replace(text) != text {
+			value = redact.Replace(text)
+		}
 		switch {
 		case key == "err" && r.level >= slog.LevelError:
 			cause = errors.New(fmt.Sprint(value))

@@ -77,7 +77,7 @@ func (o *output) log(stream, line string) {
 		o.dropped = 0
 	}
 	if record, ok := parseLogRecord(line); ok {
-		record.writeTo(o.logger)
+		record.writeTo(o.logger, o.redact)
 	} else {
 		o.logger.Info("Provider output", "stream", stream, "line", line)
 	}

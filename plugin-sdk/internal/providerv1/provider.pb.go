@@ -76,7 +76,10 @@ type GetInfoResponse struct {
 	SeparateZones bool `protobuf:"varint,7,opt,name=separate_zones,json=separateZones,proto3" json:"separate_zones,omitempty"`
 	// How many calls are running now although they were cancelled or their deadline has passed. A client cannot see that,
 	// so the conformance suite asks. If it is not set, the suite warns that it could not check.
-	OverdueCalls  *int32 `protobuf:"varint,8,opt,name=overdue_calls,json=overdueCalls,proto3,oneof" json:"overdue_calls,omitempty"`
+	OverdueCalls *int32 `protobuf:"varint,8,opt,name=overdue_calls,json=overdueCalls,proto3,oneof" json:"overdue_calls,omitempty"`
+	// How many calls so far were answered after they were cancelled or their deadline had passed, with success, NOT_FOUND,
+	// INVALID_ARGUMENT or UNIMPLEMENTED. While the cloud is down, those are guesses. It is for the conformance suite too.
+	LateAnswers   *int32 `protobuf:"varint,9,opt,name=late_answers,json=lateAnswers,proto3,oneof" json:"late_answers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -163,6 +166,13 @@ func (x *GetInfoResponse) GetSeparateZones() bool {
 func (x *GetInfoResponse) GetOverdueCalls() int32 {
 	if x != nil && x.OverdueCalls != nil {
 		return *x.OverdueCalls
+	}
+	return 0
+}
+
+func (x *GetInfoResponse) GetLateAnswers() int32 {
+	if x != nil && x.LateAnswers != nil {
+		return *x.LateAnswers
 	}
 	return 0
 }
@@ -1782,7 +1792,7 @@ var File_volumemanager_provider_v1_provider_proto protoreflect.FileDescriptor
 const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
 	"\n" +
 	"(volumemanager/provider/v1/provider.proto\x12\x19volumemanager.provider.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x10\n" +
-	"\x0eGetInfoRequest\"\xbb\x02\n" +
+	"\x0eGetInfoRequest\"\xf4\x02\n" +
 	"\x0fGetInfoResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\"\n" +
@@ -1791,8 +1801,10 @@ const file_volumemanager_provider_v1_provider_proto_rawDesc = "" +
 	"\x10discovers_claims\x18\x05 \x01(\bR\x0fdiscoversClaims\x12#\n" +
 	"\rreclaim_calls\x18\x06 \x01(\x05R\freclaimCalls\x12%\n" +
 	"\x0eseparate_zones\x18\a \x01(\bR\rseparateZones\x12(\n" +
-	"\roverdue_calls\x18\b \x01(\x05H\x00R\foverdueCalls\x88\x01\x01B\x10\n" +
-	"\x0e_overdue_calls\"\xbb\x01\n" +
+	"\roverdue_calls\x18\b \x01(\x05H\x00R\foverdueCalls\x88\x01\x01\x12&\n" +
+	"\flate_answers\x18\t \x01(\x05H\x01R\vlateAnswers\x88\x01\x01B\x10\n" +
+	"\x0e_overdue_callsB\x0f\n" +
+	"\r_late_answers\"\xbb\x01\n" +
 	"\x10ConfigureRequest\x12\x1f\n" +
 	"\vconfig_json\x18\x01 \x01(\fR\n" +
 	"configJson\x12\x1e\n" +

@@ -36,6 +36,12 @@ func Codes() map[string]codes.Code {
 	}
 }
 
+// IsAnswer reports whether a kind of error says something about the volume, and not that a call has failed.
+func IsAnswer(kind string) bool {
+	code := Codes()[kind]
+	return code == codes.NotFound || code == codes.InvalidArgument || code == codes.Unimplemented
+}
+
 // Plugins returns the plugin set of each protocol version. The host has no services to register and passes nil.
 func Plugins(register func(*grpc.Server)) map[int]plugin.PluginSet {
 	return map[int]plugin.PluginSet{Version: {"provider": &grpcPlugin{register: register}}}
