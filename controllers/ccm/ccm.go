@@ -31,9 +31,9 @@ const clientName = "volume-controller-manager"
 // Register adds the controllers and their flags to what [app.NewCloudControllerManagerCommand] takes. Call it once,
 // after adding your own controllers. If one of yours has the name of one of ours, such as gc, ours is called volume-gc.
 // Only pv-label is on by default. For a volume that no provider supports, the controllers use the cloud itself, if it
-// implements the capability from package [pluginsdk].
+// implements the capability from package [pluginsdk]: see [manager.Options].Cloud.
 func Register(constructors map[string]app.ControllerInitFuncConstructor, flags *cliflag.NamedFlagSets) {
-	e := &embedded{flags: manager.NewFlags(), registeredAs: map[string]string{}}
+	e := &embedded{flags: manager.NewFlags(), constructors: constructors, registeredAs: map[string]string{}}
 	for _, group := range e.flags.Sets.Order {
 		e.flags.Sets.FlagSets[group].VisitAll(func(flag *pflag.Flag) {
 			if flag.Name == "config" { // Vendors have taken that name.
@@ -53,6 +53,7 @@ func Register(constructors map[string]app.ControllerInitFuncConstructor, flags *
 		}
 		if free != pvlabel.Name {
 			app.ControllersDisabledByDefault.Insert(free)
+			e.disabledByDefault = append(e.disabledByDefault, free)
 		}
 		constructors[free] = app.ControllerInitFuncConstructor{
 			InitContext: app.ControllerInitContext{ClientName: clientName},
@@ -62,14 +63,17 @@ func Register(constructors map[string]app.ControllerInitFuncConstructor, flags *
 }
 
 type embedded struct {
-	flags *manager.Flags
+	flags        *manager.Flags
+	constructors map[string]app.ControllerInitFuncConstructor
+	// disabledByDefault has the names that Register added to [app.ControllersDisabledByDefault].
+	disabledByDefault []string
 	// registeredAs has each controller's name in --controllers. It lacks one that the vendor has since replaced or
 	// removed, so that enabling the vendor's does not start ours.
 	registeredAs map[string]string
 
-	once    sync.Once
-	running []string
-	err     error
+	checkOnce, once sync.Once
+	running         []string
+	err             error
 }
 
 func (e *embedded) constructor(name, registeredAs string) app.InitFuncConstructor {
@@ -77,10 +81,22 @@ func (e *embedded) constructor(name, registeredAs string) app.InitFuncConstructo
 		_ app.ControllerInitContext, ccm *cloudconfig.CompletedConfig, cloud cloudprovider.Interface,
 	) app.InitFunc {
 		e.registeredAs[name] = registeredAs
+		e.checkOnce.Do(e.reportReplaced)
 		return func(ctx context.Context, _ genericapp.ControllerContext) (controller.Interface, bool, error) {
 			// The controllers share providers and caches, so whichever comes first starts all that are enabled.
 			e.once.Do(func() { e.running, e.err = e.start(ctx, ccm, cloud) })
 			return nil, slices.Contains(e.running, name), e.err
+		}
+	}
+}
+
+// reportReplaced is for a vendor's controller that took one of our names after Register. The vendor may have disabled
+// it by default too, so that is not undone.
+func (e *embedded) reportReplaced() {
+	for _, name := range e.disabledByDefault {
+		if current, ok := e.constructors[name]; ok && current.InitContext.ClientName != clientName {
+			klog.ErrorS(nil, "This controller is disabled by default, because it replaced a volume controller: "+
+				"add it before the call of ccm.Register", "controller", name)
 		}
 	}
 }

@@ -16,17 +16,38 @@ import (
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
-// maxMessageRunes keeps what a cloud says short enough for a Job's status, as the plugin host does for a provider.
-const maxMessageRunes = 700
+// The plugin host has the same limits for a provider.
+const (
+	// maxMessageRunes keeps what a cloud says short enough for a Job's status.
+	maxMessageRunes = 700
+	// maxRetryAfter keeps a bug in a cloud from delaying a volume for days.
+	maxRetryAfter = time.Hour
+)
 
 // embeddedCloud calls the cloud of a program that embeds the controllers, with the safeguards that the SDK and the
 // plugin host give a provider. Each method needs the cloud to implement its capability. The zero value implements none.
-type embeddedCloud struct{ cloud any }
+type embeddedCloud struct {
+	cloud any
+	// noLabels leaves the cloud's PVLabeler unused.
+	noLabels bool
+}
+
+// embeddedCloudOf returns the cloud in the options, if any. Node affinity cannot be removed, so an operator's providers
+// replace a PVLabeler that does not say which drivers are its own.
+func embeddedCloudOf(options Options) embeddedCloud {
+	cloud := options.Cloud
+	if cloud == nil && options.Labeler != nil {
+		cloud = struct{ pluginsdk.PVLabeler }{options.Labeler}
+	}
+	_, namesItsDrivers := cloud.(pluginsdk.ClaimWatcher)
+	return embeddedCloud{cloud: cloud, noLabels: len(options.Config.Providers) > 0 && !namesItsDrivers}
+}
 
 func (c embeddedCloud) implements(capability pluginsdk.Capability) (ok bool) {
 	switch capability {
 	case pluginsdk.CapabilityPVLabeler:
 		_, ok = c.cloud.(pluginsdk.PVLabeler)
+		ok = ok && !c.noLabels
 	case pluginsdk.CapabilitySpaceReclaimer:
 		_, ok = c.cloud.(pluginsdk.SpaceReclaimer)
 	case pluginsdk.CapabilityKeyRotator:
@@ -37,8 +58,8 @@ func (c embeddedCloud) implements(capability pluginsdk.Capability) (ok bool) {
 	return ok
 }
 
-// finishCall is deferred in every call. It turns a panic into that call's error, and gives the errors of
-// k8s.io/cloud-provider their kind.
+// finishCall is deferred in every call. It turns a panic into that call's error, gives the errors of
+// k8s.io/cloud-provider their kind, and applies the limits.
 func finishCall(ctx context.Context, err *error) {
 	switch cause := recover(); {
 	case cause != nil:
@@ -48,7 +69,26 @@ func finishCall(ctx context.Context, err *error) {
 		*err = pluginsdk.Errorf(pluginsdk.NotFound, "%w", *err)
 	case errors.Is(*err, cloudprovider.NotImplemented):
 		*err = pluginsdk.Errorf(pluginsdk.Unsupported, "%w", *err)
+	case pluginsdk.RetryAfter(*err) > maxRetryAfter:
+		*err = pluginsdk.Throttledf(maxRetryAfter, "%w", *err)
 	}
+	if *err != nil {
+		*err = shortError{*err}
+	}
+}
+
+type shortError struct{ error }
+
+func (e shortError) Error() string { return shorten(e.error.Error()) }
+func (e shortError) Unwrap() error { return e.error }
+
+func shorten(message string) string { return fmt.Sprintf("%.*s", maxMessageRunes, message) }
+
+func (c embeddedCloud) WatchClaims(
+	ctx context.Context, update func(map[pluginsdk.Capability]pluginsdk.Claims, bool),
+) (err error) {
+	defer finishCall(ctx, &err)
+	return c.cloud.(pluginsdk.ClaimWatcher).WatchClaims(ctx, update)
 }
 
 func (c embeddedCloud) GetLabelsForVolume(
@@ -66,7 +106,7 @@ func (c embeddedCloud) ReclaimSpace(
 	defer cancel()
 	op.Volume = op.Volume.DeepCopy()
 	result, err = c.cloud.(pluginsdk.SpaceReclaimer).ReclaimSpace(ctx, op)
-	result.Message = fmt.Sprintf("%.*s", maxMessageRunes, result.Message)
+	result.Message = shorten(result.Message)
 	result.SkippedCall = fmt.Sprintf("%.64s", strings.ToValidUTF8(result.SkippedCall, "")) // It is a metric's label.
 	return result, err
 }

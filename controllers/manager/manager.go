@@ -58,7 +58,7 @@ type Options struct {
 	Labeler pluginsdk.PVLabeler
 	// Cloud is the cloud of a program that embeds the controllers, and replaces Labeler. It is used for each capability
 	// that it implements, and for every volume that no provider supports. It can narrow those as a
-	// [pluginsdk.ClaimWatcher].
+	// [pluginsdk.ClaimWatcher], and must do so to label volumes if Config has providers.
 	Cloud any
 	// Installation is set if Config comes from [Flags.LoadFromCluster].
 	Installation *Installation
@@ -112,10 +112,7 @@ func start(ctx context.Context, options Options, clock clock.WithTickerAndDelaye
 		m.stopProxy()
 		return nil, options.Installation.explain(err)
 	}
-	cloud := embeddedCloud{options.Cloud}
-	if options.Cloud == nil && options.Labeler != nil && len(options.Config.Providers) == 0 {
-		cloud = embeddedCloud{struct{ pluginsdk.PVLabeler }{options.Labeler}}
-	}
+	cloud := embeddedCloudOf(options)
 	m.router = &router{Host: m.host, cloud: cloud}
 	env.Routes = m.router
 	env.CloudRunsJobs = enabled(env.Config, job.Name) &&

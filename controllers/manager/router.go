@@ -2,12 +2,12 @@ package manager
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -34,7 +34,7 @@ type router struct {
 	cloud embeddedCloud
 
 	mu sync.Mutex
-	// cloudSupports and cloudSynced are the last update from a cloud that is a ClaimWatcher.
+	// cloudSupports and cloudSynced are what a cloud that is a ClaimWatcher has reported.
 	cloudSupports map[pluginsdk.Capability]pluginsdk.Claims
 	cloudSynced   bool
 	changed       chan struct{}
@@ -95,16 +95,42 @@ func (r *router) update(change func()) {
 	}
 }
 
+// setCloudSupport drops a driver only on a synced update, as the plugin host does. Otherwise a Job that was routed to
+// the cloud could fail as unsupported while the cloud lists its drivers again.
+func (r *router) setCloudSupport(supported map[pluginsdk.Capability]pluginsdk.Claims, synced bool) {
+	r.update(func() {
+		r.cloudSynced = synced
+		if synced || r.cloudSupports == nil {
+			r.cloudSupports = map[pluginsdk.Capability]pluginsdk.Claims{}
+		}
+		for capability, now := range supported {
+			before := r.cloudSupports[capability]
+			r.cloudSupports[capability] = pluginsdk.Claims{
+				CSIDrivers:    sets.List(sets.New(before.CSIDrivers...).Insert(now.CSIDrivers...)),
+				InTreeSources: sets.List(sets.New(before.InTreeSources...).Insert(now.InTreeSources...)),
+				Hint:          shorten(now.Hint),
+			}
+		}
+	})
+}
+
+func (r *router) Hints(capability pluginsdk.Capability) []string {
+	hints := r.Host.Hints(capability)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if hint := r.cloudSupports[capability].Hint; hint != "" {
+		hints = append(hints, hint)
+	}
+	return hints
+}
+
 // run follows the drivers that the cloud supports until ctx ends, if the cloud says which those are.
 func (r *router) run(ctx context.Context) {
-	watcher, discovers := r.cloud.cloud.(pluginsdk.ClaimWatcher)
-	if !discovers {
+	if _, discovers := r.cloud.cloud.(pluginsdk.ClaimWatcher); !discovers {
 		return
 	}
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
-		err := watcher.WatchClaims(ctx, func(supported map[pluginsdk.Capability]pluginsdk.Claims, synced bool) {
-			r.update(func() { r.cloudSupports, r.cloudSynced = maps.Clone(supported), synced })
-		})
+		err := r.cloud.WatchClaims(ctx, r.setCloudSupport)
 		if err == nil {
 			<-ctx.Done() // The list is final.
 		} else if ctx.Err() == nil {

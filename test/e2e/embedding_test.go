@@ -32,17 +32,15 @@ func TestInAVendorsCloudControllerManager(t *testing.T) {
 	w.InstallCRDs()
 	w.Class("fast", h.Rotation.Key("schedule"), "@yearly")
 	pvc := w.PVC("shop/data", "fast", onSource(h.CSI(h.PDDriver, h.PDHandle(pdZone, "data"))))
-	w.CreateVolume(nfsVolume("a-share"))
 	for name, handle := range map[string]string{"found": "north/1", "missing": "nowhere", "busy": "busy/1"} {
 		w.CreateVolume(h.NewVolume(name, h.CSI(acmeDriver, handle)))
 	}
 	binary := h.Build(t, "./test/examples/ccm")
 
-	t.Log("by default only pv-label runs, using the cloud's PVLabeler, and a panic there affects only one volume")
+	t.Log("by default only pv-label runs, using the cloud's PVLabeler")
 	ccm := startCCM(w, binary)
 	w.WaitForZone("found", "north")
 	w.WaitForEvent("missing", "VolumeNotFound")
-	w.WaitForEvent("a-share", "LookupFailed", "panicked")
 	ccm.WaitForLog(`"schedule" is disabled`)
 	w.WaitForSchedule(h.Rotation, pvc.Key, "")
 
@@ -112,6 +110,7 @@ subjects: [{kind: ServiceAccount, namespace: kube-system, name: volume-controlle
 		"--use-service-account-credentials",
 		"--controllers=*,pv-tag,schedule,cronjob,job,snapshot",
 		"--volume-config="+h.WriteFile(t, "config.yaml", w.ConfigFile+"pvTag: {fromPVCLabels: [team]}\n"),
+		"--min-schedule-interval=1s",
 		"--manager-namespace="+h.ManagerNamespace,
 		"--plugin-dir="+h.Path(t, "bin"),
 	)

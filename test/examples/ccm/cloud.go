@@ -21,12 +21,12 @@ type cloud struct {
 
 func newCloud() *cloud { return &cloud{tags: map[string]map[string]string{}} }
 
-// GetLabelsForVolume reads handles of the form ZONE/NUMBER. Like several real implementations, it panics on a volume
-// that is not a CSI volume.
+// GetLabelsForVolume reads handles of the form ZONE/NUMBER.
 func (*cloud) GetLabelsForVolume(_ context.Context, pv *v1.PersistentVolume) (map[string]string, error) {
-	zone, _, found := strings.Cut(pv.Spec.CSI.VolumeHandle, "/")
+	disk, err := diskOf(pv)
+	zone, _, found := strings.Cut(disk, "/")
 	switch {
-	case pv.Spec.CSI.Driver != driver:
+	case err != nil:
 		return nil, nil
 	case !found:
 		return nil, cloudprovider.DiskNotFound

@@ -23,8 +23,7 @@ import (
 
 func main() {
 	if filepath.Base(os.Args[0]) == "volume-provider-acme" {
-		info := pluginsdk.Info{Name: "acme", Claims: pluginsdk.Claims{CSIDrivers: []string{driver}}}
-		pluginsdk.Serve(info, newCloud())
+		pluginsdk.Serve(pluginsdk.Info{Name: "acme"}, newCloud())
 	}
 
 	opts, err := options.NewCloudControllerManagerOptions()

@@ -13,9 +13,21 @@ import (
 
 // The cloud gains a capability by implementing its interface. This one keeps its disks' tags in memory.
 var (
+	_ pluginsdk.ClaimWatcher = (*cloud)(nil)
 	_ pluginsdk.KeyRotator   = (*cloud)(nil)
 	_ pluginsdk.VolumeTagger = (*cloud)(nil)
 )
+
+// WatchClaims names the cloud's driver, so that it is not asked about the volumes of others.
+func (*cloud) WatchClaims(_ context.Context, update func(map[pluginsdk.Capability]pluginsdk.Claims, bool)) error {
+	own := pluginsdk.Claims{CSIDrivers: []string{driver}}
+	update(map[pluginsdk.Capability]pluginsdk.Claims{
+		pluginsdk.CapabilityPVLabeler:    own,
+		pluginsdk.CapabilityKeyRotator:   own,
+		pluginsdk.CapabilityVolumeTagger: own,
+	}, true)
+	return nil
+}
 
 func diskOf(pv *v1.PersistentVolume) (string, error) {
 	if pluginsdk.SourceOf(pv).CSIDriver != driver {
