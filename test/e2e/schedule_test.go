@@ -237,6 +237,10 @@ func TestScheduleRequestCounts(t *testing.T) {
 	m := w.StartManager(controllers, noProviders)
 	m.WaitForState("schedule", "scheduled", pvcs)
 	expect("new CronJobs", 0, 2*pvcs)
+	first := w.Requests(h.ManagerAccount, 0).Writes().Except("leases")[:pvcs]
+	if early := len(first.To("persistentvolumeclaims")); early > pvcs/10 {
+		t.Errorf("%d of the first %d writes annotate a PVC, want the CronJobs to be created first", early, pvcs)
+	}
 
 	mark := w.Mark()
 	w.Annotate(class, h.Reclaim.Key("schedule"), "0 0 29 2 *")

@@ -22,7 +22,8 @@ const (
 	maxRefusalBackoff   = 2 * time.Minute
 )
 
-// errDeferred says that a change has not failed, but must wait: for its grace period, a slot, or a fight to cool down.
+// errDeferred says that a change has not failed, but must wait: for its grace period, a slot, its turn, or a fight
+// to cool down.
 var errDeferred = errors.New("the change is deferred")
 
 // ErrNotPermitted is what [Change.Done] gets for a change that is left out for lack of a permission.
@@ -47,6 +48,9 @@ type applier struct {
 	fights *fights
 	// earlier is what the last applier for this key left behind.
 	earlier history
+	// priority is the one at which the key was queued, and othersQueued says that other keys wait for a worker.
+	priority     Priority
+	othersQueued bool
 
 	made int
 	// replaced maps each object version that this applier has overwritten to the resourceVersion that it wrote.
@@ -60,6 +64,8 @@ type applier struct {
 	retryAt time.Time
 	// started is the operation that was started.
 	started *Operation
+	// yielded says that a background change was left for later.
+	yielded bool
 	// keepsReservation says that a change is waiting for a slot.
 	keepsReservation bool
 	// occupies are the limits of a write that was made.
@@ -182,6 +188,11 @@ func (a *applier) keepRefusal(change Change, r refusal) {
 }
 
 func (a *applier) apply(ctx context.Context, change Change) error {
+	// A background change has its turn once it is the first change of a key that has waited at low priority.
+	if change.Background && a.othersQueued && (a.made > 0 || a.priority == High) {
+		a.yielded = true
+		return errDeferred
+	}
 	if change.GracePeriod > 0 {
 		age := time.Duration(a.env.Caches.Now() - caches.LastReceived(change.Confirm))
 		if age < change.GracePeriod {

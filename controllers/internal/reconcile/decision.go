@@ -57,6 +57,9 @@ type Change struct {
 	decision.Change
 	// Independent says that the changes after this one do not wait for it.
 	Independent bool
+	// Background says that nobody waits for the change. While other keys are queued, it is left for a later decision
+	// at low priority.
+	Background bool
 	// IfPermitted says that the change is left out, with no Event and no retry, if RBAC does not allow it.
 	IfPermitted bool
 	// Intent identifies the state that the change brings about, so that a fight over it is detected: see [fights]. The

@@ -171,13 +171,15 @@ func (r *reconciler) reconcile(ctx context.Context, key string, priority Priorit
 	r.keys.setState(key, d)
 
 	a := &applier{
-		env:        r.env,
-		writer:     r.writer,
-		controller: r.name.Controller,
-		calls:      r.calls,
-		key:        key,
-		fights:     r.fights,
-		earlier:    earlier,
+		env:          r.env,
+		writer:       r.writer,
+		controller:   r.name.Controller,
+		calls:        r.calls,
+		key:          key,
+		fights:       r.fights,
+		earlier:      earlier,
+		priority:     priority,
+		othersQueued: r.queue.Len() > 0,
 	}
 	a.run(ctx, d)
 	if a.contested != nil {
@@ -196,6 +198,9 @@ func (r *reconciler) reconcile(ctx context.Context, key string, priority Priorit
 		r.queue.AddRateLimited(key)
 	} else {
 		r.queue.Forget(key)
+	}
+	if a.yielded {
+		r.queue.enqueue(key, Low)
 	}
 	next := a.retryAt
 	if d.RecheckAfter > 0 {

@@ -102,6 +102,7 @@ func (r rules) annotatePVC(d *reconcile.Decision, v view, name string) {
 	}
 	// Only we write this annotation, so the UID is precondition enough, and the two operations do not conflict.
 	change.ResourceVersion = ""
+	change.Background = true
 	change.Set(valueOrRemove(name), "metadata", "annotations", r.keys.cronJob)
 	d.Changes = append(d.Changes, change)
 }
