@@ -23,10 +23,11 @@ type Cache[T Record] struct {
 	resource schema.GroupVersionResource
 	informer cache.SharedIndexInformer
 	// listAll reads every object from the API server.
-	listAll func(context.Context) (records []T, resourceVersion string, err error)
-	start   sync.Once
-	started atomic.Bool
-	pending expectations
+	listAll     func(context.Context) (records []T, resourceVersion string, err error)
+	start       sync.Once
+	started     atomic.Bool
+	pending     expectations
+	subscribers subscribers[T]
 
 	// failed is closed when a list first fails, with err.
 	failed   chan struct{}
@@ -64,7 +65,9 @@ func cacheFor[O runtime.Object, T Record](s *Set, def spec[O, T]) *Cache[T] {
 		return record
 	}
 	c := &Cache[T]{set: s, resource: def.resource, failed: make(chan struct{})}
-	c.listAll = func(ctx context.Context) ([]T, string, error) { return listInPages(ctx, def.source, reduce) }
+	c.listAll = func(ctx context.Context) ([]T, string, error) {
+		return listInPages(ctx, def.source, pageSize, reduce)
+	}
 	source := &cache.ListWatch{
 		ListWithContextFunc: c.listForReflector,
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -122,6 +125,7 @@ func (c *Cache[T]) run() {
 	c.start.Do(func() {
 		if !c.set.options.Snapshot {
 			c.OnChange(c.set.ctx, c.satisfyExpectations)
+			_, _ = c.informer.AddEventHandler(&c.subscribers) // It fails only on an informer that has stopped.
 		}
 		go c.informer.RunWithContext(c.set.ctx)
 		c.started.Store(true)
@@ -194,35 +198,6 @@ func typed[T any](objects []any) []T {
 		result[i] = obj.(T)
 	}
 	return result
-}
-
-// OnChange calls changed for each change from now until ctx ends. before is nil for a new object, and after is nil for
-// a deleted one. It skips the objects that are cached already: list them after this call.
-func (c *Cache[T]) OnChange(ctx context.Context, changed func(before, after T)) {
-	var none T
-	registration, err := c.informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
-		AddFunc: func(obj any, initial bool) {
-			if !initial {
-				changed(none, obj.(T))
-			}
-		},
-		UpdateFunc: func(before, after any) {
-			if before.(T).GetResourceVersion() != after.(T).GetResourceVersion() {
-				changed(before.(T), after.(T))
-			}
-		},
-		DeleteFunc: func(obj any) {
-			if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-				obj = tombstone.Obj
-			}
-			if last, ok := obj.(T); ok {
-				changed(last, none)
-			}
-		},
-	})
-	if err == nil { // Otherwise the informer has stopped.
-		context.AfterFunc(ctx, func() { _ = c.informer.RemoveEventHandler(registration) })
-	}
 }
 
 // KeyOf returns the key for a name. The namespace of a cluster-scoped object is empty.

@@ -10,6 +10,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
+// pvcPageSize is small, because these lists are made while the caches are full. A page of 500 PVCs takes 10 MiB.
+const pvcPageSize = 125
+
 // pendingFrom returns the key of the VolumeSnapshot from which a PVC is yet to be provisioned, or "".
 func pendingFrom(pvc *v1.PersistentVolumeClaim) string {
 	if pvc.Status.Phase == v1.ClaimBound || pvc.Status.Phase == v1.ClaimLost {
@@ -40,7 +43,7 @@ func (s *Set) ReadPendingDataSources(ctx context.Context, namespace string, sinc
 		}
 		defer s.pvcLists.Release(1)
 		pvcs := wholeObjects(s.kube.CoreV1().RESTClient(), "persistentvolumeclaims", namespace)
-		keys, _, err := listInPages(ctx, pvcs, func(obj runtime.Object) string {
+		keys, _, err := listInPages(ctx, pvcs, pvcPageSize, func(obj runtime.Object) string {
 			return pendingFrom(obj.(*v1.PersistentVolumeClaim))
 		})
 		if err != nil {

@@ -42,9 +42,9 @@ func (s *Set) metadataOnly(resource schema.GroupVersionResource) *cache.ListWatc
 
 // listInPages reduces each page before it asks for the next, so that the whole objects are never all in memory.
 func listInPages[T any](
-	ctx context.Context, source *cache.ListWatch, reduce func(runtime.Object) T,
+	ctx context.Context, source *cache.ListWatch, limit int64, reduce func(runtime.Object) T,
 ) (records []T, resourceVersion string, err error) {
-	options := metav1.ListOptions{Limit: pageSize}
+	options := metav1.ListOptions{Limit: limit}
 	for {
 		page, err := source.ListWithContext(ctx, options)
 		if err != nil {

@@ -92,6 +92,9 @@ func (o *keyOrder) Pop() string {
 		o.poppedHigh.Insert(key)
 	}
 	delete(o.queued, key)
+	if len(o.queued) == 0 {
+		o.queued = map[string]position{} // A map keeps the memory of its largest size, which bulk work makes large.
+	}
 	return key
 }
 
