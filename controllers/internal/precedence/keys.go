@@ -17,6 +17,8 @@ import (
 type Vocabulary struct {
 	// Names has the further names that are valid on each kind of object.
 	Names map[string][]string
+	// Written has other keys that the manager writes. Most objects have them, so they are not checked for spelling.
+	Written []string
 	// Advice says what to do about a name that is not valid where it is.
 	Advice map[string]string
 	// IsMeantForUs reports whether a key with a prefix is an attempt at one of the operation's. isKnownName says that
@@ -55,7 +57,7 @@ func (r Rules) CheckKeys(d *reconcile.Decision, object decision.Object, annotati
 func (r Rules) remedyForKey(kind, key string) string {
 	prefix, typed, _ := strings.Cut(key, "/")
 	valid := r.validNames(kind)
-	if prefix == r.Prefix && slices.Contains(valid, typed) {
+	if (prefix == r.Prefix && slices.Contains(valid, typed)) || slices.Contains(r.Written, key) {
 		return ""
 	}
 	if spelling.Closest(key, OverrideAnnotation) != "" {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/precedence"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/spelling"
@@ -15,7 +16,8 @@ import (
 func (r rules) vocabulary() precedence.Vocabulary {
 	cronJob := r.op.CronJob.Kind
 	return precedence.Vocabulary{
-		Names: map[string][]string{reconcile.PVCKind().Kind: {"cronjob"}, cronJob: {"exclude"}},
+		Names:   map[string][]string{reconcile.PVCKind().Kind: {"cronjob"}, cronJob: {"exclude"}},
+		Written: []string{operation.State, operation.ScheduleSource, operation.ScheduleChangedAt, inheritedAnnotation},
 		Advice: map[string]string{
 			"suspend": fmt.Sprintf(`To pause runs, set spec.suspend on the %s. To end them, set %s: "false" where the `+
 				"schedule is.", cronJob, r.keys.enable),
