@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [soak, release]
+  build-tags: [soak, release, upgrade]
 linters:
   default: standard
   enable:

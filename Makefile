@@ -19,14 +19,15 @@ IMAGE_TAG ?= $(shell awk '$$1 == "appVersion:" {print $$2}' deploy/chart/Chart.y
 RENDER := helm template volume-controller-manager deploy/chart --namespace volume-manager --set crds.enabled=false
 # go.mod names the oldest k8s.io release that we support. check-newer-k8s also compiles on this one.
 NEWER_K8S := v0.37.2
-# The commit of the latest release, which check-api compares with.
+# The commit of the latest release, which check-api compares with and test-upgrade starts from.
 RELEASED := 6f7316d
+RELEASED_SOURCE := $(CACHE)/released-$(RELEASED)-$(shell cksum < go.mod | cut -d' ' -f1)
 # The packages whose exported API every later release keeps.
 PUBLIC := config plugin-sdk plugin-sdk/batch plugin-sdk/conformance plugin-sdk/host plugin-sdk/providertest \
 	controllers/apis controllers/ccm controllers/decision controllers/gc controllers/labelfilter controllers/manager
 
 .PHONY: help build demo playground test test-race control-plane snapshot-controller bench soak fuzz dist images test-release \
-	lint generate check-generated check-api check-newer-k8s clean
+	test-upgrade lint generate check-generated check-api check-newer-k8s clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
@@ -69,7 +70,7 @@ $(SNAPSHOT_CONTROLLER):
 bench: build control-plane ## Measure time, requests and memory against a minimal client; BENCHFLAGS="--sizes 1000 --runs 1" is quick
 	@go run ./test/bench $(BENCHFLAGS)
 
-soak: build control-plane ## Run everything with injected faults and the race detector; SOAKFLAGS="-duration 30m -seed 7"
+soak: build control-plane snapshot-controller ## Run everything with injected faults and the race detector; SOAKFLAGS="-duration 30m -seed 7"
 	go test -count=1 -timeout 0 -tags soak -v ./test/soak $(SOAKFLAGS)
 
 fuzz: ## Fuzz each parser for FUZZTIME (30s)
@@ -108,8 +109,12 @@ test-release: build control-plane ## Smoke-test an archive, the images and `go i
 	$(MAKE) dist PLATFORMS=linux/$(shell go env GOARCH)
 	go test -count=1 -tags release ./test/release
 
+test-upgrade: build control-plane $(RELEASED_SOURCE) ## Start today's manager where the one of the commit RELEASED has run
+	go build -C "$(RELEASED_SOURCE)" -buildvcs=false -o bin/ ./cmd/...
+	RELEASED_SOURCE="$(RELEASED_SOURCE)" go test -count=1 -tags upgrade ./test/upgrade
+
 lint: ## Run go vet, golangci-lint, buf, helm lint and shellcheck (.ci/run installs them)
-	go vet -tags soak,release ./...
+	go vet -tags soak,release,upgrade ./...
 	golangci-lint run --timeout 20m
 	buf lint
 	helm lint --strict --quiet deploy/chart
@@ -135,21 +140,25 @@ check-generated: generate ## Fail if a generated file, go.mod or go.sum is stale
 
 # The released source is compiled with its own k8s.io modules, which takes minutes on the first run. Its other modules
 # are raised to the versions in today's go.mod, so that it shares compiled packages with our other builds.
-check-api: ## Fail if the protocol or the exported Go API is incompatible with the commit RELEASED
+$(RELEASED_SOURCE):
 	@git cat-file -e '$(RELEASED)^{commit}' 2>/dev/null || { \
 		echo "The released commit $(RELEASED) is not in this clone. Fetch the full history: git fetch --unshallow" >&2; \
 		exit 1; }
-	@set -e; tmp=$$(mktemp -d); trap 'rm -rf "$$tmp"' EXIT; \
+	@set -e; mkdir -p "$(CACHE)"; tmp=$$(mktemp -d "$@.XXXXXX"); trap 'rm -rf "$$tmp"' EXIT; \
 	git archive --prefix=released/ --output="$$tmp/released.tar" $(RELEASED); \
 	tar -xf "$$tmp/released.tar" -C "$$tmp"; \
-	buf breaking plugin-sdk/proto --against "$$tmp/released/plugin-sdk/proto"; \
 	sed -n '/k8s\.io\//d; /^require (/,/^)/p' go.mod >> "$$tmp/released/go.mod"; \
-	go list -C "$$tmp/released" -mod=mod -deps ./controllers/... ./plugin-sdk/... > /dev/null; \
+	go list -C "$$tmp/released" -mod=mod -deps ./cmd/... ./controllers/... ./plugin-sdk/... > /dev/null; \
+	mv "$$tmp/released" "$@"
+
+check-api: $(RELEASED_SOURCE) ## Fail if the protocol or the exported Go API is incompatible with the commit RELEASED
+	buf breaking plugin-sdk/proto --against "$(RELEASED_SOURCE)/plugin-sdk/proto"
+	@set -e; tmp=$$(mktemp -d); trap 'rm -rf "$$tmp"' EXIT; \
 	go build -modfile=test/tools/go.mod -o "$$tmp/apidiff" golang.org/x/exp/cmd/apidiff; \
 	status=0; \
 	for pkg in $(PUBLIC); do \
-		test -d "$$tmp/released/$$pkg" || { echo "$$pkg is new since $(RELEASED)."; continue; }; \
-		(cd "$$tmp/released" && "$$tmp/apidiff" -w "$$tmp/export" ./$$pkg); \
+		test -d "$(RELEASED_SOURCE)/$$pkg" || { echo "$$pkg is new since $(RELEASED)."; continue; }; \
+		(cd "$(RELEASED_SOURCE)" && "$$tmp/apidiff" -w "$$tmp/export" ./$$pkg); \
 		changes=$$("$$tmp/apidiff" -incompatible "$$tmp/export" ./$$pkg); \
 		test -z "$$changes" || { printf '%s is incompatible with $(RELEASED):\n%s\n' $$pkg "$$changes" >&2; status=1; }; \
 	done; \

@@ -24,8 +24,8 @@ type World struct {
 	Args                       []string
 	// Environment is added to each manager's environment.
 	Environment []string
-	// ManagerBinary, if set, is run instead of the binary in bin/.
-	ManagerBinary string
+	// ManagerBinary and PluginDir, if set, take the place of the binaries in bin/.
+	ManagerBinary, PluginDir string
 }
 
 // StartWorld starts a cluster and the clouds.
@@ -48,7 +48,7 @@ func (w *World) command(extraArgs []string) (binary string, args []string) {
 	binary = cmp.Or(w.ManagerBinary, Binary(w.T, "volume-controller-manager"))
 	paths := []string{
 		"--config=" + WriteFile(w.T, "config.yaml", w.ConfigFile),
-		"--plugin-dir=" + Path(w.T, "bin"),
+		"--plugin-dir=" + cmp.Or(w.PluginDir, Path(w.T, "bin")),
 	}
 	all := slices.Concat(w.Args, paths, extraArgs)
 	if !hasFlag(all, "--kubeconfig") {
