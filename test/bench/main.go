@@ -31,7 +31,7 @@ func main() {
 		"pin the control plane to half of the cores and everything else to the other half, as if on two machines")
 	runs := pflag.Int("runs", 3, "how many times to run the scenarios that are compared with the floor")
 	scenarios := []string{
-		"labels", "tags", "schedules", "history", "policies", "snapshots", "gc", "orphans", "latency",
+		"labels", "tags", "schedules", "history", "policies", "snapshots", "fleet", "gc", "orphans", "latency",
 	}
 	only := pflag.StringSlice("only", scenarios, "the scenarios to run; history needs schedules")
 	pflag.Parse()
@@ -61,6 +61,7 @@ func main() {
 			measure("policies", func(t h.T) { b.policies(t, n, withAnnotations) })
 			measure("snapshots", func(t h.T) { b.snapshots(t, n) })
 			measure("tags", func(t h.T) { b.tags(t, n) })
+			measure("fleet", func(t h.T) { b.fleet(t, n) })
 			measure("gc", func(t h.T) { b.collect(t, n) })
 			measure("orphans", func(t h.T) { b.orphans(t, n) })
 		}

@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"os"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,11 +21,21 @@ const (
 
 // result is the cost of some work, according to the audit log and the kernel.
 type result struct {
-	// took runs from the meter's start to the end of the last write.
-	took              time.Duration
+	// took runs from the meter's start to the end of the last write, and lastCreate to the end of the last create.
+	took, lastCreate  time.Duration
 	writes, forbidden int
 	// server is the CPU time of etcd and the API server, and client is that of the process that made the writes.
 	server, client float64
+}
+
+// then returns the cost of this work followed by other work.
+func (r result) then(next result) result {
+	r.took += next.took
+	r.writes += next.writes
+	r.forbidden += next.forbidden
+	r.server += next.server
+	r.client += next.client
+	return r
 }
 
 // meter measures some work against a snapshot of the idle cluster, taken before the work starts.
@@ -68,8 +77,11 @@ func (m *meter) read(account string) result {
 	writes := requests.Writes().Except("leases", "events")
 	r.writes = len(writes)
 	r.forbidden = len(requests.Forbidden())
-	if len(writes) > 0 {
-		r.took = slices.MaxFunc(writes, func(a, b h.Request) int { return a.At.Compare(b.At) }).At.Sub(m.start)
+	for _, write := range writes {
+		r.took = max(r.took, write.At.Sub(m.start))
+		if write.Verb == "create" {
+			r.lastCreate = max(r.lastCreate, write.At.Sub(m.start))
+		}
 	}
 	return r
 }

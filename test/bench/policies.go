@@ -38,26 +38,28 @@ func (b *bench) annotationsBaseline(t h.T, n int) float64 {
 	})
 }
 
-// policies gives the same PVCs their schedule from 50 policies, each of which selects by Namespace and by PVC label.
+// applyPolicies gives the PVCs their schedule from 50 policies, each of which selects by Namespace and by PVC label.
 // One policy wins for each namespace, and the others match but lose.
-func (b *bench) policies(t h.T, n int, baselineMiB float64) {
-	w, _ := b.startWithPVCs(t, n)
-	apply := func(schedule, extra string) {
-		for i := range policies {
-			w.Policy(fmt.Sprintf("p%02d", i), fmt.Sprintf(`match: {
+func applyPolicies(w *h.World, schedule, extra string) {
+	for i := range policies {
+		w.Policy(fmt.Sprintf("p%02d", i), fmt.Sprintf(`match: {
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: team-%d}},
     pvcSelector: {matchExpressions: [{key: tier, operator: NotIn, values: [db]}]}},
   reclaimSpace: {schedule: %q, maxAge: 2160h, window: {schedule: "0 22 * * *", duration: 6h}, %s}`,
-				i%namespaces, schedule, extra))
-		}
+			i%namespaces, schedule, extra))
 	}
+}
+
+// policies repeats annotationsBaseline with policies.
+func (b *bench) policies(t h.T, n int, baselineMiB float64) {
+	w, _ := b.startWithPVCs(t, n)
 	m := w.StartManager(scheduleFlags...)
-	peak := b.setSchedules(w, m, n, "policies", func(schedule string) { apply(schedule, "") })
+	peak := b.setSchedules(w, m, n, "policies", func(schedule string) { applyPolicies(w, schedule, "") })
 	b.record("policies: memory over that with annotations", n, "%.2f (%.0f MiB, and %.0f MiB)",
 		peak/baselineMiB, peak, baselineMiB)
 
 	mark := w.Mark()
-	apply(never(2), "timeout: 1h")
+	applyPolicies(w, never(2), "timeout: 1h")
 	b.record("policies: writes for volumes after an edit that changes nothing", n, "%.0f", volumeWrites(w, m, mark))
 
 	start := time.Now()

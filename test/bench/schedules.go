@@ -65,24 +65,7 @@ func (b *bench) schedules(t h.T, n int, withHistory bool) {
 	changed := setSchedule("change", 2, n)
 	b.record("schedules: CPU of manager since its start", n, "%.1fs", cpuSeconds(t, m.PID()))
 
-	// Edit one PVC while the manager is working through another change to the StorageClass.
-	w.Annotate(class, h.Reclaim.Key("schedule"), never(3))
-	m.Eventually(func() error {
-		return h.Want(m.Metric("volume_manager_writes_total") > float64(3*n+50), "the change has not begun")
-	})
-	namespace, name := pvcAt(n - 1)
-	start := time.Now()
-	w.Annotate(h.PVCRef(namespace+"/"+name), h.Reclaim.Key("schedule"), never(4))
-	h.Eventually(t, func() error {
-		cronJob := w.Get(h.Reclaim.CronJob(namespace + "/" + name + "-reclaimspace"))
-		return h.Want(strings.Contains(fmt.Sprint(cronJob.Object["spec"]), never(4)), "the edit has not been applied")
-	})
-	took := time.Since(start)
-	writesLeft := 4*n - int(m.Metric("volume_manager_writes_total"))
-	b.record("one edited PVC during a change", n, "%.2fs, with %d%% of the change left",
-		took.Seconds(), writesLeft*100/n)
-	await(t, m, 4*n, "volume_manager_writes_total")
-	awaitState(t, m, n, "schedule", "scheduled")
+	b.editOneDuringChange(w, m, "", n, func() { w.Annotate(class, h.Reclaim.Key("schedule"), never(3)) })
 	b.recordMemory(t, "schedules: memory of manager", n, m.PID())
 	b.profileHeap(w, m, "schedules", n)
 	m.Shutdown()
@@ -95,13 +78,38 @@ func (b *bench) schedules(t h.T, n int, withHistory bool) {
 	b.recordMemory(t, "restart when settled: memory of manager", n, m.PID())
 	m.Shutdown()
 
-	createFloor, changeFloor := schedulesFloor(w, n)
-	b.compare("first CronJobs", n, created, createFloor)
+	createFloor, annotateFloor, changeFloor := schedulesFloor(w, n)
+	b.record("until every CronJob exists: time over the floor", n, "%.2f (%.1fs, floor %.1fs)",
+		created.lastCreate.Seconds()/createFloor.took.Seconds(), created.lastCreate.Seconds(),
+		createFloor.took.Seconds())
+	b.compare("first CronJobs", n, created, createFloor.then(annotateFloor))
 	b.compare("a changed schedule", n, changed, changeFloor)
 	if withHistory {
 		w.Annotate(class, h.Rotation.Key("schedule"), never(2))
 		b.steadyState(w, n)
 	}
+}
+
+// editOneDuringChange edits one PVC while the manager is working through a change to the schedule of all, and waits
+// for the end of both.
+func (b *bench) editOneDuringChange(w *h.World, m *h.Manager, rowPrefix string, n int, change func()) {
+	const metric, controller = "volume_manager_writes_total", `controller="schedule"`
+	before := int(m.Metric(metric, controller))
+	change()
+	m.Eventually(func() error { return h.Want(int(m.Metric(metric, controller)) > before+50, "nothing is written") })
+	namespace, name := pvcAt(n - 1)
+	start := time.Now()
+	w.Annotate(h.PVCRef(namespace+"/"+name), h.Reclaim.Key("schedule"), never(4))
+	h.Eventually(w.T, func() error {
+		cronJob := w.Get(h.Reclaim.CronJob(namespace + "/" + name + "-reclaimspace"))
+		return h.Want(strings.Contains(fmt.Sprint(cronJob.Object["spec"]), never(4)), "the edit has not been applied")
+	})
+	took := time.Since(start)
+	writesLeft := before + n - int(m.Metric(metric, controller))
+	b.record(rowPrefix+"one edited PVC during a change", n, "%.2fs, with %d%% of the change left",
+		took.Seconds(), writesLeft*100/n)
+	await(w.T, m, before+n, metric, controller)
+	awaitState(w.T, m, n, "schedule", "scheduled")
 }
 
 // floorCronJob takes the apiVersion, the PVC's name and UID, and the schedule.
@@ -124,7 +132,7 @@ const floorCronJob = `{
 }`
 
 // schedulesFloor makes the same writes as the manager, on the same PVCs, but for key rotation instead of reclaim.
-func schedulesFloor(w *h.World, n int) (created, changed result) {
+func schedulesFloor(w *h.World, n int) (created, annotated, changed result) {
 	owners := map[string]types.UID{}
 	for _, pvc := range w.List("v1", "PersistentVolumeClaim") {
 		owners[pvc.GetName()] = pvc.GetUID()
@@ -135,9 +143,10 @@ func schedulesFloor(w *h.World, n int) (created, changed result) {
 	created = floor(w, n, func(send sendFunc, client rest.Interface, i int) error {
 		namespace, name := pvcAt(i)
 		cronJob := fmt.Sprintf(floorCronJob, h.AddonsVersion, name, owners[name], never(1))
-		if err := send(client.Post().AbsPath(path(namespace)), cronJob); err != nil {
-			return err
-		}
+		return send(client.Post().AbsPath(path(namespace)), cronJob)
+	})
+	annotated = floor(w, n, func(send sendFunc, client rest.Interface, i int) error {
+		namespace, name := pvcAt(i)
 		pvcPath := "/api/v1/namespaces/" + namespace + "/persistentvolumeclaims/" + name
 		patch := fmt.Sprintf(`{"metadata": {"annotations": {%q: "%s-keyrotation"}}}`, h.Rotation.Key("cronjob"), name)
 		return send(client.Patch(types.MergePatchType).AbsPath(pvcPath), patch)
@@ -149,7 +158,7 @@ func schedulesFloor(w *h.World, n int) (created, changed result) {
 			time.Now().UTC().Format(time.RFC3339), never(2))
 		return send(client.Patch(types.MergePatchType).AbsPath(path(namespace), name+"-keyrotation"), patch)
 	})
-	return created, changed
+	return created, annotated, changed
 }
 
 // finishedJob takes the apiVersion, the kind's prefix, the CronJob's name, the scheduled time in Unix seconds and in

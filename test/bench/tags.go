@@ -10,8 +10,8 @@ import (
 
 const tagSets = 10
 
-// tags starts a manager on EBS volumes that have none of their tags yet.
-func (b *bench) tags(t h.T, n int) {
+// startWithEBSVolumes starts a cluster with n bound PVCs, whose EBS volumes have none of their tags yet.
+func (b *bench) startWithEBSVolumes(t h.T, n int) *h.World {
 	w := b.startWorld(t)
 	w.EC2.SetLatency(cloudLatency)
 	w.ConfigFile += "pvTag: {fromPVCLabels: [cost-center], static: {cluster: bench}}\n"
@@ -29,6 +29,11 @@ func (b *bench) tags(t h.T, n int) {
 		pvc.Labels["cost-center"] = fmt.Sprint(i % tagSets)
 		return w.Bind(pvc, pv)
 	})
+	return w
+}
+
+func (b *bench) tags(t h.T, n int) {
+	w := b.startWithEBSVolumes(t, n)
 	for _, step := range []string{"first tags", "a restart"} {
 		mark, calls, writes, start := w.Mark(), len(w.EC2.Requests()), len(w.EC2.Writes()), time.Now()
 		m := w.StartManager("--controllers=pv-tag")
