@@ -134,6 +134,9 @@ func (g generator) property(key string, value reflect.Value) (schema, error) {
 		return schema{"type": []string{"string", "number", "null"}}, nil
 	case []string:
 		return schema{"type": []string{"array", "null"}, "items": schema{"type": []string{"string", "number"}}}, nil
+	case map[string]string:
+		values := schema{"type": []string{"string", "number", "boolean"}}
+		return schema{"type": []string{"object", "null"}, "additionalProperties": values}, nil
 	case int:
 		property := schema{"type": []string{"integer", "null"}}
 		if !g.zeroIsValid(value) {

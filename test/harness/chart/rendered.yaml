@@ -110,6 +110,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: volume-controller-manager-pv-tag
+  labels:
+    app.kubernetes.io/instance: volume-controller-manager
+    app.kubernetes.io/name: volume-controller-manager
+rules:
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, namespaces], verbs: [list, watch]}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: volume-controller-manager-schedule
   labels:
     app.kubernetes.io/instance: volume-controller-manager
@@ -220,6 +232,18 @@ metadata:
     app.kubernetes.io/instance: volume-controller-manager
     app.kubernetes.io/name: volume-controller-manager
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-pv-label}
+subjects:
+- {kind: ServiceAccount, name: "volume-controller-manager", namespace: "volume-manager"}
+---
+# Source: volume-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: volume-controller-manager-pv-tag
+  labels:
+    app.kubernetes.io/instance: volume-controller-manager
+    app.kubernetes.io/name: volume-controller-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: volume-controller-manager-pv-tag}
 subjects:
 - {kind: ServiceAccount, name: "volume-controller-manager", namespace: "volume-manager"}
 ---
@@ -503,7 +527,7 @@ spec:
         args:
         - --config=/config/config.yaml
         - --plugin-dir=/plugins
-        - --controllers=cronjob,gc,job,pv-label,schedule,snapshot
+        - --controllers=cronjob,gc,job,pv-label,pv-tag,schedule,snapshot
         - --manager-namespace=$(POD_NAMESPACE)
         - --leader-elect-resource-name=volume-controller-manager
         # Scrapers use a token, so the manager does not need permission to read the client CAs in kube-system.
