@@ -18,8 +18,8 @@ import (
 // Proxy stands between a manager and the API server. It can hold back the watch of one resource while every other
 // request goes through, so that one cache is stale and the others are not.
 type Proxy struct {
-	// Kubeconfig leads through the proxy, as ManagerAccount.
-	Kubeconfig string
+	// Kubeconfig leads through the proxy at URL, as ManagerAccount.
+	Kubeconfig, URL string
 
 	mu sync.Mutex
 	// held has a channel for each resource whose watch is held back. Closing it lets the events through.
@@ -44,17 +44,23 @@ func (c *Cluster) StartProxy() *Proxy {
 		return nil
 	}
 
-	server := httptest.NewUnstartedServer(forward)
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{LoopbackCertificate(c.T)}}
+	p.URL = ServeTLS(c.T, forward)
+	p.Kubeconfig = c.KubeconfigFor(p.URL, c.Token(ManagerAccount))
+	return p
+}
+
+// ServeTLS serves a handler on loopback, with the same certificate as the API server, and returns its URL.
+func ServeTLS(t T, handler http.Handler) string {
+	server := httptest.NewUnstartedServer(handler)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{LoopbackCertificate(t)}}
 	server.EnableHTTP2 = true
-	server.Config.ErrorLog = forward.ErrorLog
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
-	c.T.Cleanup(func() {
+	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
 	})
-	p.Kubeconfig = c.KubeconfigFor(server.URL, c.Token(ManagerAccount))
-	return p
+	return server.URL
 }
 
 // HoldWatch holds back the watch events of a resource, such as "namespaces", until release is called. No event is

@@ -3,120 +3,153 @@
 package soak
 
 import (
-	"crypto/tls"
 	"fmt"
-	"io"
-	"log"
-	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
-	"sync"
-	"sync/atomic"
 	"syscall"
-	"time"
 
 	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
 	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
 )
 
-// proxy sits between the managers and the API server. While faulty is set, it randomly delays a request, drops it, or
-// forwards it and drops the response.
-type proxy struct {
-	url    string
-	faulty atomic.Bool
-}
+// A fault lasts from its call until that of the function that it returns, if any.
+type fault func() (heal func())
 
-func startProxy(w *h.World, seed uint64) *proxy {
-	p := &proxy{}
-	forward := httputil.NewSingleHostReverseProxy(h.Must(url.Parse(w.Config.Host))(w.T))
-	forward.Transport = &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, ForceAttemptHTTP2: true}
-	forward.FlushInterval = -1
-	forward.ErrorLog = log.New(io.Discard, "", 0)
-	var mu sync.Mutex
-	random := rand.New(rand.NewPCG(seed, 1))
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
-		mu.Lock()
-		dice := random.IntN(10)
-		delay := time.Duration(random.IntN(700)) * time.Millisecond
-		mu.Unlock()
-		switch {
-		case !p.faulty.Load() || dice > 4:
-		case dice == 0:
-			panic(http.ErrAbortHandler)
-		case dice == 1 && request.Method != http.MethodGet:
-			forward.ServeHTTP(httptest.NewRecorder(), request)
-			panic(http.ErrAbortHandler)
-		default:
-			time.Sleep(delay)
-		}
-		forward.ServeHTTP(writer, request)
-	}))
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{h.LoopbackCertificate(w.T)}}
-	server.EnableHTTP2 = true
-	server.Config.ErrorLog = forward.ErrorLog
-	server.StartTLS()
-	w.T.Cleanup(func() {
-		server.CloseClientConnections()
-		server.Close()
-	})
-	p.url = server.URL
-	return p
-}
-
-// faults returns the faults to inject, by name. Each lasts until heal is called.
-func (s *soak) faults() map[string]func() {
-	signal := func(sig syscall.Signal) func() {
-		return func() {
-			m := s.managers[s.random.IntN(len(s.managers))]
-			if pid := m.Child(providerNames[s.random.IntN(len(providerNames))]); pid != 0 {
-				s.providers = append(s.providers, pid)
-				_ = syscall.Kill(pid, sig)
-			}
-		}
-	}
-	return map[string]func(){
-		"kill the leader": func() {
-			i := 0
-			if s.managers[1].Metric("leader_election_master_status") == 1 {
-				i = 1
-			}
-			s.noteProviders(s.managers[i])
-			s.managers[i].Kill()
-			s.managers[i] = s.startManager()
-		},
-		"kill a provider":   signal(syscall.SIGKILL),
-		"freeze a provider": signal(syscall.SIGSTOP),
-		"restart the API server": func() {
-			s.KillAPIServer()
-			s.StartAPIServer()
-		},
-		"drop and delay requests": func() { s.proxy.faulty.Store(true) },
-		"throttle the clouds": func() {
-			s.EC2.Fail(sim.Throttling)
-			s.GCE.Fail(sim.Throttling)
-		},
-		"revoke permissions": func() {
-			s.revoked = s.Get(h.Ref{
-				APIVersion: "rbac.authorization.k8s.io/v1",
-				Kind:       "ClusterRoleBinding",
-				Key:        h.ManagerAccount + "-" + s.pick("pv-label", "schedule", "cronjob", "job"),
-			})
-			s.Patch(h.RefOf(s.revoked), `{"subjects": null}`)
-			s.Grant(h.ManagerAccount, "garbage")
-		},
+func (s *soak) faults() map[string]fault {
+	return map[string]fault{
+		"kill the leader":         s.killLeader,
+		"freeze the leader":       s.freezeLeader,
+		"kill a provider":         s.signalProvider(syscall.SIGKILL),
+		"freeze a provider":       s.signalProvider(syscall.SIGSTOP),
+		"restart the API server":  s.restartAPIServer,
+		"drop and delay requests": s.disturbRequests,
+		"hold back watches":       s.holdWatches,
+		"throttle the clouds":     s.throttleClouds,
+		"fail the snapshots":      s.failSnapshots,
+		"revoke permissions":      s.revokePermissions,
+		"fill a quota":            s.fillQuota,
+		"refuse at admission":     s.refuseAtAdmission,
 	}
 }
 
-func (s *soak) heal() {
-	s.proxy.faulty.Store(false)
-	s.EC2.Fail(sim.Healthy)
-	s.GCE.Fail(sim.Healthy)
-	if s.revoked != nil {
+func isLeader(m *h.Manager) bool { return m.Metric("leader_election_master_status") == 1 }
+
+// leader returns the index of the manager that leads, or of either if none does.
+func (s *soak) leader() int {
+	if isLeader(s.managers[1]) {
+		return 1
+	}
+	return 0
+}
+
+func (s *soak) killLeader() func() {
+	i := s.leader()
+	s.noteProviders(s.managers[i])
+	s.managers[i].Kill()
+	s.startManager(i)
+	return nil
+}
+
+// freezeLeader lets it go on only once the other replica has its Lease.
+func (s *soak) freezeLeader() func() {
+	i := s.leader()
+	frozen, other := s.managers[i], s.managers[1-i]
+	h.Check(s.T, syscall.Kill(frozen.PID(), syscall.SIGSTOP))
+	return func() {
+		other.Eventually(func() error { return h.Want(isLeader(other), "the other replica does not lead") })
+		h.Check(s.T, syscall.Kill(frozen.PID(), syscall.SIGCONT))
+	}
+}
+
+func (s *soak) signalProvider(signal syscall.Signal) fault {
+	return func() func() {
+		if pid := s.managers[s.random.IntN(replicas)].Child(s.pick(providerNames...)); pid != 0 {
+			s.providers = append(s.providers, pid)
+			_ = syscall.Kill(pid, signal) // It may have just been replaced.
+		}
+		return nil
+	}
+}
+
+func (s *soak) restartAPIServer() func() {
+	s.KillAPIServer()
+	s.StartAPIServer()
+	return nil
+}
+
+func (s *soak) disturbRequests() func() {
+	s.proxy.faulty.Store(true)
+	return func() { s.proxy.faulty.Store(false) }
+}
+
+// holdWatches makes about half of the caches stale.
+func (s *soak) holdWatches() func() {
+	var releases []func()
+	for _, resource := range []string{
+		"persistentvolumes", "persistentvolumeclaims", "storageclasses", "namespaces", "configmaps", "volumepolicies",
+		"volumesnapshots", "reclaimspacecronjobs", "reclaimspacejobs", "encryptionkeyrotationcronjobs",
+		"encryptionkeyrotationjobs",
+	} {
+		if s.random.IntN(2) == 0 {
+			releases = append(releases, s.proxy.HoldWatch(resource))
+		}
+	}
+	return func() {
+		for _, release := range releases {
+			release()
+		}
+	}
+}
+
+func (s *soak) throttleClouds() func() {
+	s.EC2.Fail(sim.Throttling)
+	s.GCE.Fail(sim.Throttling)
+	return func() {
+		s.EC2.Fail(sim.Healthy)
+		s.GCE.Fail(sim.Healthy)
+	}
+}
+
+func (s *soak) failSnapshots() func() {
+	s.snapshotter.Fail("the pool is full")
+	return func() { s.snapshotter.Fail("") }
+}
+
+func (s *soak) revokePermissions() func() {
+	binding := h.Ref{
+		APIVersion: "rbac.authorization.k8s.io/v1",
+		Kind:       "ClusterRoleBinding",
+		Key:        h.ManagerAccount + "-" + s.pick("pv-label", "pv-tag", "schedule", "cronjob", "job", "snapshot"),
+	}
+	s.Patch(binding, `{"subjects": null}`)
+	s.Grant(h.ManagerAccount, garbageNamespace)
+	return func() {
 		const patch = `{"subjects": [{"kind": "ServiceAccount", "namespace": %q, "name": %q}]}`
-		s.Patch(h.RefOf(s.revoked), fmt.Sprintf(patch, h.ManagerNamespace, h.ManagerAccount))
-		s.revoked = nil
+		s.Patch(binding, fmt.Sprintf(patch, h.ManagerNamespace, h.ManagerAccount))
+		s.allowCollection()
 	}
-	s.Grant(h.ManagerAccount, "garbage", h.Rule("", "configmaps", "get,list,watch,delete"))
+}
+
+// fillQuota writes the status itself, as the cluster has no quota controller.
+func (s *soak) fillQuota() func() {
+	none := fmt.Sprintf(`{"count/%s": "0"}`,
+		s.pick("volumesnapshots.snapshot.storage.k8s.io", "reclaimspacejobs.csiaddons.openshift.io"))
+	quota := h.RefOf(s.Apply(`
+apiVersion: v1
+kind: ResourceQuota
+metadata: {namespace: shop, name: full}
+spec: {hard: %s}`, none))
+	s.Patch(quota, fmt.Sprintf(`{"status": {"hard": %s, "used": %[1]s}}`, none), "status")
+	return func() { s.Delete(quota) }
+}
+
+func (s *soak) refuseAtAdmission() func() {
+	denials := []h.Denial{
+		{Resource: "persistentvolumes", Operation: "UPDATE"},
+		{Group: "csiaddons.openshift.io", Resource: "encryptionkeyrotationjobs", Operation: "CREATE"},
+		{Group: "csiaddons.openshift.io", Resource: "reclaimspacejobs/status", Operation: "UPDATE"},
+		{Group: "csiaddons.openshift.io", Resource: "reclaimspacecronjobs", Operation: "UPDATE"},
+		{Group: "snapshot.storage.k8s.io", Resource: "volumesnapshots", Operation: "DELETE"},
+	}
+	denial := denials[s.random.IntN(len(denials))]
+	denial.When, denial.Reason = "true", s.pick("Forbidden", "Invalid")
+	return s.Deny(denial)
 }

@@ -1,21 +1,21 @@
 //go:build soak
 
-// Package soak runs two managers with every controller enabled and the race detector on, while simulated users make
-// random edits and faults are injected one after another. The seed fixes the order of edits and faults, but not their
-// timing.
+// Package soak runs two managers with every controller and the webhook, while simulated users make random edits and
+// faults are injected one after another. The managers and their providers have the race detector on. The seed fixes
+// the order of edits and faults, but not their timing.
 package soak
 
 import (
 	"flag"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
 	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
@@ -26,24 +26,69 @@ var (
 	seed     = flag.Uint64("seed", 1, "the seed of the edits and the faults")
 )
 
+const (
+	replicas = 2
+	// settleTimeout allows for the longest backoff of a Job, which is 5 minutes.
+	settleTimeout = 7 * time.Minute
+)
+
 var providerNames = []string{"provider-aws", "provider-gce", "provider-csi-addons"}
 
 type soak struct {
 	*h.World
 	users
-	random  *rand.Rand
-	proxy   *proxy
-	revoked *unstructured.Unstructured
-	// managers are the two that are running. everyManager also includes those that were killed.
-	managers, everyManager []*h.Manager
-	providers              []int
+	snapshots
+	pauses
+	random *rand.Rand
+	proxy  *proxy
+	// managers are those that are running. everyManager also includes those that were killed.
+	managers     [replicas]*h.Manager
+	everyManager []*h.Manager
+	webhookPorts [replicas]int
+	providers    []int
+	// sockets is the processes' temporary directory, and races gets the race detector's reports.
+	sockets, races string
 }
 
-func (s *soak) startManager() *h.Manager {
-	m := s.StartManager("--min-schedule-interval=1s", "--gc-namespaces=garbage",
+func startSoak(t *testing.T) *soak {
+	binaries := t.TempDir()
+	for _, name := range append([]string{"controller-manager"}, providerNames...) {
+		h.Run(t, nil, "go", "build", "-C", h.Path(t), "-race", "-o", binaries+"/", "./cmd/volume-"+name).OK(t)
+	}
+	s := &soak{World: h.StartWorld(t), random: rand.New(rand.NewPCG(*seed, 0)), races: t.TempDir()}
+	s.sockets = h.Must(os.MkdirTemp("/tmp", "soak"))(t)
+	t.Cleanup(func() { _ = os.RemoveAll(s.sockets) })
+	s.InstallCRDs()
+	s.proxy = startProxy(s.World, *seed)
+	s.ManagerBinary, s.PluginDir = filepath.Join(binaries, "volume-controller-manager"), binaries
+	s.ConfigFile += s.AddonsProvider + tagConfig
+	s.Environment = append(s.Environment, "TMPDIR="+s.sockets, "GORACE=log_path="+filepath.Join(s.races, "report"))
+	s.Args = append(s.Args, "--kubeconfig="+s.KubeconfigFor(s.proxy.url, s.Token(h.ManagerAccount)))
+	sidecar := s.StartSidecar(h.DriverNamespace+"/plugin", "node-1", "127.0.0.1", sim.NodeReclaim, sim.Rotate)
+	s.setUpUsers()
+	s.setUpSnapshots()
+	s.setUpTags()
+	s.setUpPauses(sidecar)
+	s.allowCollection()
+	for i := range replicas {
+		s.webhookPorts[i] = h.FreePort()
+		s.startManager(i)
+	}
+	registerWebhook(s.World, s.webhookPorts)
+	h.Eventually(t, func() error { return h.Want(len(sidecar.Calls()) > pvcCount, "nothing runs") })
+	return s
+}
+
+func (s *soak) allowCollection() {
+	s.Grant(h.ManagerAccount, garbageNamespace, h.Rule("", "configmaps", "get,list,watch,delete"))
+}
+
+func (s *soak) startManager(replica int) {
+	m := s.StartManager("--controllers=*,snapshot,pv-tag", fmt.Sprint("--webhook-port=", s.webhookPorts[replica]),
+		"--min-schedule-interval=1s", "--gc-namespaces="+garbageNamespace,
 		"--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s")
+	s.managers[replica] = m
 	s.everyManager = append(s.everyManager, m)
-	return m
 }
 
 func (s *soak) noteProviders(m *h.Manager) {
@@ -62,82 +107,94 @@ func (s *soak) resourceUsage() (goroutines, files float64) {
 }
 
 func TestSoak(t *testing.T) {
-	binary := h.Build(t, "./cmd/volume-controller-manager", "-race")
-	s := &soak{World: h.StartWorld(t), random: rand.New(rand.NewPCG(*seed, 0))}
-	sockets := h.Must(os.MkdirTemp("/tmp", "soak"))(t)
-	t.Cleanup(func() { _ = os.RemoveAll(sockets) })
-	s.InstallCRDs()
-	s.ManagerKubeconfig()
-	s.proxy = startProxy(s.World, *seed)
-	s.ManagerBinary = binary
-	s.ConfigFile += s.AddonsProvider
-	s.Environment = append(s.Environment, "TMPDIR="+sockets)
-	s.Args = append(s.Args, "--kubeconfig="+s.KubeconfigFor(s.proxy.url, s.Token(h.ManagerAccount)))
-	sidecar := s.StartSidecar(h.DriverNamespace+"/plugin", "node-1", "127.0.0.1", sim.NodeReclaim, sim.Rotate)
-	s.setUpUsers()
-	s.heal()
-	s.managers = []*h.Manager{s.startManager(), s.startManager()}
-	h.Eventually(t, func() error { return h.Want(len(sidecar.Calls()) > pvcCount, "nothing runs") })
+	s := startSoak(t)
 	goroutines, files := s.resourceUsage()
+	s.injectFaults()
+	t.Log("the faults stop, and everything settles")
+	s.settle()
+	h.Eventually(t, func() error {
+		nowGoroutines, nowFiles := s.resourceUsage()
+		return h.Want(nowGoroutines <= goroutines+30 && nowFiles <= files+6,
+			"goroutines went from %v to %v, and open files from %v to %v", goroutines, nowGoroutines, files, nowFiles)
+	})
+	writes := s.Requests(h.ManagerAccount, 0).Writes()
+	runs := s.checkAuditLog(writes)
+	s.checkPauses(writes)
+	if s.bornLabelled == 0 {
+		t.Error("the webhook has labelled no volume")
+	}
+	s.shutDown(t)
+	t.Logf("%d volumes (%d labelled by the webhook), %d Jobs and snapshots, %d suspensions and %d generations",
+		len(s.zones), s.bornLabelled, runs, len(s.suspensions), s.generation)
+}
 
+func (s *soak) injectFaults() {
 	faults := s.faults()
 	for start, rounds := time.Now(), 0; rounds == 0 || time.Since(start) < *duration; rounds++ {
 		names := slices.Sorted(maps.Keys(faults))
 		s.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 		for _, name := range names {
-			t.Logf("%3.0fs: %s", time.Since(start).Seconds(), name)
-			faults[name]()
+			s.T.Logf("%3.0fs: %s", time.Since(start).Seconds(), name)
+			heal := faults[name]()
+			// This comes after the fault has begun, so that a stale cache can miss it.
+			s.setSuspended(s.random.IntN(2) == 0)
 			for range 20 {
 				s.edit()
 				s.checkInvariants()
 				time.Sleep(300 * time.Millisecond) // This paces the edits. It does not wait for a condition.
 			}
-			s.heal()
+			if heal != nil {
+				heal()
+			}
 		}
 	}
+}
 
-	t.Log("the faults stop, and everything settles")
+// settle ends the schedules, and waits until all work is done.
+func (s *soak) settle() {
+	const never = "@every 1000h"
+	s.setSuspended(false)
 	s.commit()
 	s.Settings("{schedule-precedence: storageclass}")
-	class := h.Ref{APIVersion: "storage.k8s.io/v1", Kind: "StorageClass", Key: "fast"}
-	for _, op := range h.Operations {
-		s.Annotate(class, op.Key("schedule"), "@every 1000h")
+	s.waitForPruning()
+	for _, key := range []string{h.Reclaim.Key("schedule"), h.Rotation.Key("schedule"), h.SnapshotPrefix + "schedule"} {
+		s.Annotate(fastClass, key, never)
 	}
-	// The longest backoff of a Job is 5 minutes.
-	h.EventuallyWithin(t, 7*time.Minute, func() error {
+	h.EventuallyWithin(s.T, settleTimeout, func() error {
 		pending := s.checkInvariants()
 		for _, op := range h.Operations {
 			for _, cronJob := range s.CronJobs(op, "") {
-				if cronJob.Spec.Schedule != "@every 1000h" || cronJob.Status.Active != nil {
+				if cronJob.Spec.Schedule != never || cronJob.Status.Active != nil {
 					pending = append(pending, cronJob.Name+" is behind")
 				}
 			}
 		}
 		return h.Want(len(pending) == 0 && len(s.cronJobs) == 2*pvcCount, "%d CronJobs; %v", len(s.cronJobs), pending)
 	})
-	h.Eventually(t, func() error {
-		nowGoroutines, nowFiles := s.resourceUsage()
-		return h.Want(nowGoroutines <= goroutines+30 && nowFiles <= files+6,
-			"goroutines went from %v to %v, and open files from %v to %v", goroutines, nowGoroutines, files, nowFiles)
-	})
-	jobs := s.checkAuditLog()
+}
 
+// shutDown stops the managers, and fails the test if any process has left something behind, raced or panicked.
+func (s *soak) shutDown(t *testing.T) {
 	for _, m := range s.managers {
 		s.noteProviders(m)
-		m.Shutdown()
+		if status := m.Stop(); status != 0 {
+			t.Errorf("a manager has exited with the status %d", status)
+		}
+	}
+	for _, report := range h.Must(os.ReadDir(s.races))(t) {
+		t.Errorf("%.4000s", h.Must(os.ReadFile(filepath.Join(s.races, report.Name())))(t))
 	}
 	if i := slices.IndexFunc(s.providers, h.Alive); i >= 0 {
 		t.Errorf("the provider process %d is still running", s.providers[i])
 	}
-	if left := h.Must(os.ReadDir(sockets))(t); len(left) > 0 {
+	if left := h.Must(os.ReadDir(s.sockets))(t); len(left) > 0 {
 		t.Errorf("sockets are left in %v", left)
 	}
 	for _, m := range s.everyManager {
-		for _, sign := range []string{"DATA RACE", "panicked", "panic:"} {
+		for _, sign := range []string{"panicked", "panic:"} {
 			if _, after, found := strings.Cut(m.Log(), sign); found {
 				t.Errorf("%s%.4000s", sign, after)
 			}
 		}
 	}
-	t.Logf("%d volumes, %d Jobs and %d generations, with nothing wrong", len(s.zones), jobs, s.generation)
 }
