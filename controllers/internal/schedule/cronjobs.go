@@ -102,7 +102,8 @@ func (r rules) annotatePVC(d *reconcile.Decision, v view, name string) {
 	}
 	// Only we write this annotation, so the UID is precondition enough, and the two operations do not conflict.
 	change.ResourceVersion = ""
-	change.Background = true
+	// A name that outlasts its CronJob would make a restored PVC wait for it.
+	change.Background = name != ""
 	change.Set(valueOrRemove(name), "metadata", "annotations", r.keys.cronJob)
 	d.Changes = append(d.Changes, change)
 }
