@@ -71,9 +71,11 @@ type embedded struct {
 	// removed, so that enabling the vendor's does not start ours.
 	registeredAs map[string]string
 
-	checkOnce, once sync.Once
-	running         []string
-	err             error
+	reportOnce sync.Once
+
+	startOnce sync.Once
+	running   []string
+	err       error
 }
 
 func (e *embedded) constructor(name, registeredAs string) app.InitFuncConstructor {
@@ -81,10 +83,10 @@ func (e *embedded) constructor(name, registeredAs string) app.InitFuncConstructo
 		_ app.ControllerInitContext, ccm *cloudconfig.CompletedConfig, cloud cloudprovider.Interface,
 	) app.InitFunc {
 		e.registeredAs[name] = registeredAs
-		e.checkOnce.Do(e.reportReplaced)
+		e.reportOnce.Do(e.reportReplaced)
 		return func(ctx context.Context, _ genericapp.ControllerContext) (controller.Interface, bool, error) {
 			// The controllers share providers and caches, so whichever comes first starts all that are enabled.
-			e.once.Do(func() { e.running, e.err = e.start(ctx, ccm, cloud) })
+			e.startOnce.Do(func() { e.running, e.err = e.start(ctx, ccm, cloud) })
 			return nil, slices.Contains(e.running, name), e.err
 		}
 	}

@@ -113,6 +113,9 @@ func start(ctx context.Context, options Options, clock clock.WithTickerAndDelaye
 		return nil, options.Installation.explain(err)
 	}
 	cloud := embeddedCloudOf(options)
+	if _, isLabeler := cloud.cloud.(pluginsdk.PVLabeler); isLabeler && cloud.noLabels {
+		klog.FromContext(ctx).Info("Only the providers label volumes, as the cloud does not name its own drivers")
+	}
 	m.router = &router{Host: m.host, cloud: cloud}
 	env.Routes = m.router
 	env.CloudRunsJobs = enabled(env.Config, job.Name) &&
