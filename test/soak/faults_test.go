@@ -5,6 +5,7 @@ package soak
 import (
 	"fmt"
 	"syscall"
+	"time"
 
 	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
 	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
@@ -17,8 +18,9 @@ func (s *soak) faults() map[string]fault {
 	return map[string]fault{
 		"kill the leader":         s.killLeader,
 		"freeze the leader":       s.freezeLeader,
-		"kill a provider":         s.signalProvider(syscall.SIGKILL),
-		"freeze a provider":       s.signalProvider(syscall.SIGSTOP),
+		"kill the providers":      s.signalProviders(syscall.SIGKILL),
+		"freeze the providers":    s.signalProviders(syscall.SIGSTOP),
+		"hide a suspension":       s.hideSuspension,
 		"restart the API server":  s.restartAPIServer,
 		"drop and delay requests": s.disturbRequests,
 		"hold back watches":       s.holdWatches,
@@ -59,11 +61,14 @@ func (s *soak) freezeLeader() func() {
 	}
 }
 
-func (s *soak) signalProvider(signal syscall.Signal) fault {
+func (s *soak) signalProviders(signal syscall.Signal) fault {
 	return func() func() {
-		if pid := s.managers[s.random.IntN(replicas)].Child(s.pick(providerNames...)); pid != 0 {
-			s.providers = append(s.providers, pid)
-			_ = syscall.Kill(pid, signal) // It may have just been replaced.
+		leader := s.managers[s.leader()]
+		for _, name := range providerNames {
+			if pid := leader.Child(name); pid != 0 {
+				s.providers = append(s.providers, pid)
+				_ = syscall.Kill(pid, signal) // It may have just been replaced.
+			}
 		}
 		return nil
 	}
@@ -96,6 +101,20 @@ func (s *soak) holdWatches() func() {
 		for _, release := range releases {
 			release()
 		}
+	}
+}
+
+// hideSuspension keeps a new suspension from the caches for long enough that runs fall due.
+func (s *soak) hideSuspension() func() {
+	s.setSuspended(false)
+	for _, m := range s.managers {
+		m.WaitForState("cronjob", "suspended", 0)
+	}
+	release := s.proxy.HoldWatch("volumepolicies")
+	s.setSuspended(true)
+	return func() {
+		time.Sleep(time.Until(s.suspendedSince.Add(inFlight + longestInterval)))
+		release()
 	}
 }
 

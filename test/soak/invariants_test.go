@@ -11,13 +11,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
 )
 
 // checkInvariants fails the test if an invariant is violated. It returns the work that is still pending.
 func (s *soak) checkInvariants() (pending []string) {
-	s.checkCronJobs()
-	return slices.Concat(s.checkVolumes(), s.checkJobs(), s.checkSnapshots(), s.checkTags(), s.checkChildren())
+	return slices.Concat(
+		s.checkVolumes(), s.checkCronJobs(), s.checkJobs(), s.checkSnapshots(), s.checkTags(), s.checkChildren())
 }
 
 // checkVolumes fails the test if a PV has the wrong zone, or has lost a user's label.
@@ -43,10 +44,14 @@ func (s *soak) checkVolumes() (pending []string) {
 }
 
 // checkCronJobs fails the test if a CronJob was replaced, or if it or its PVC has lost a user's edit.
-func (s *soak) checkCronJobs() {
+func (s *soak) checkCronJobs() (pending []string) {
 	t := s.T
+	annotations := map[string]map[string]string{}
+	for _, pvc := range s.List("v1", "PersistentVolumeClaim") {
+		annotations[h.RefOf(&pvc).Key] = pvc.GetAnnotations()
+	}
 	for key, want := range s.annotations {
-		got := s.Get(h.PVCRef(key)).GetAnnotations()
+		got := maps.Clone(annotations[key])
 		maps.DeleteFunc(got, func(key, _ string) bool { return strings.HasSuffix(key, "/cronjob") })
 		if !maps.Equal(got, want) {
 			t.Fatalf("%s has %v, but its user wrote %v", key, got, want)
@@ -54,7 +59,11 @@ func (s *soak) checkCronJobs() {
 	}
 	for _, op := range h.Operations {
 		for _, cronJob := range s.CronJobs(op, "") {
-			key := op.Name + "/" + cronJob.Spec.JobTemplate.Spec.Target.PersistentVolumeClaim
+			pvc := cronJob.Namespace + "/" + cronJob.Spec.JobTemplate.Spec.Target.PersistentVolumeClaim
+			if annotations[pvc][op.Key("cronjob")] != cronJob.Name {
+				pending = append(pending, pvc+" does not name "+cronJob.Name)
+			}
+			key := op.Name + "/" + pvc
 			if first := s.cronJobs[key]; first != "" && first != string(cronJob.UID) {
 				t.Fatalf("%s has a second CronJob", key)
 			}
@@ -66,14 +75,18 @@ func (s *soak) checkCronJobs() {
 			}
 		}
 	}
+	return pending
 }
 
-// checkJobs fails the test if a finished Job has changed.
+// checkJobs fails the test if a finished Job has changed, or if one has failed for a cause that is not transient.
 func (s *soak) checkJobs() (pending []string) {
 	for _, op := range h.Operations {
 		for _, job := range s.Jobs(op, "") {
 			if version := s.finished[job.Name]; version != "" && version != job.ResourceVersion {
 				s.T.Fatalf("%s has changed since it finished, and has the status %+v", job.Name, job.Status)
+			}
+			if job.Status.Result == apis.Failed && job.Status.Retries == 0 {
+				s.T.Fatalf("%s has failed without a retry: %s", job.Name, job.Status.Message)
 			}
 			if h.Finished(job) {
 				s.finished[job.Name] = job.ResourceVersion

@@ -3,6 +3,8 @@
 package soak
 
 import (
+	"fmt"
+
 	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
 )
 
@@ -29,9 +31,13 @@ func (s *soak) waitForPruning() {
 	s.Annotate(fastClass, h.SnapshotPrefix+"keep", "1")
 	h.EventuallyWithin(s.T, settleTimeout, func() error {
 		s.checkInvariants()
-		// Each PVC may have a new one beside the one that is kept.
-		left := len(s.Snapshots(""))
-		return h.Want(left <= 2*pvcCount, "%d snapshots are left", left)
+		for pvc := range s.annotations {
+			// There may be a new one beside the one that is kept.
+			if left := len(s.Snapshots(pvc)); left > 2 {
+				return fmt.Errorf("%s has %d snapshots", pvc, left)
+			}
+		}
+		return nil
 	})
 }
 

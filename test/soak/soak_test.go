@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	duration = flag.Duration("duration", time.Minute, "how long to inject faults; each is injected at least once")
+	duration = flag.Duration("duration", time.Minute, "how long to start new rounds of faults; one takes 2 minutes")
 	seed     = flag.Uint64("seed", 1, "the seed of the edits and the faults")
 )
 
@@ -135,9 +135,9 @@ func (s *soak) injectFaults() {
 		s.random.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 		for _, name := range names {
 			s.T.Logf("%3.0fs: %s", time.Since(start).Seconds(), name)
+			s.setSuspended(s.random.IntN(3) == 0)
 			heal := faults[name]()
-			// This comes after the fault has begun, so that a stale cache can miss it.
-			s.setSuspended(s.random.IntN(2) == 0)
+			s.addPVC()
 			for range 20 {
 				s.edit()
 				s.checkInvariants()
@@ -152,7 +152,6 @@ func (s *soak) injectFaults() {
 
 // settle ends the schedules, and waits until all work is done.
 func (s *soak) settle() {
-	const never = "@every 1000h"
 	s.setSuspended(false)
 	s.commit()
 	s.Settings("{schedule-precedence: storageclass}")
@@ -169,7 +168,8 @@ func (s *soak) settle() {
 				}
 			}
 		}
-		return h.Want(len(pending) == 0 && len(s.cronJobs) == 2*pvcCount, "%d CronJobs; %v", len(s.cronJobs), pending)
+		return h.Want(len(pending) == 0 && len(s.cronJobs) == 2*pvcCount+s.addedPVCs,
+			"%d CronJobs; %v", len(s.cronJobs), pending)
 	})
 }
 

@@ -4,6 +4,7 @@ package soak
 
 import (
 	"fmt"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -14,6 +15,9 @@ import (
 const (
 	pvcCount         = 6
 	garbageNamespace = "garbage"
+	// longestInterval is that of the schedules that are meant to run, and never is a schedule that is not.
+	longestInterval = 11 * time.Second
+	never           = "@every 1000h"
 )
 
 var fastClass = h.Ref{APIVersion: "storage.k8s.io/v1", Kind: "StorageClass", Key: "fast"}
@@ -29,6 +33,7 @@ type users struct {
 	finished map[string]string
 	// bornLabelled counts the volumes that the webhook labelled.
 	bornLabelled int
+	addedPVCs    int
 	disks        []*taggedDisk
 	// teams has the team label that users last put on each PV or CronJob.
 	teams map[string]string
@@ -54,7 +59,9 @@ func (s *soak) setUpUsers() {
 		children:    map[string]int{},
 	}
 	// Every PVC always has a schedule, so no CronJob may ever be deleted.
-	s.Class("fast", h.Reclaim.Key("schedule"), "@every 7s", h.Rotation.Key("schedule"), "@every 11s")
+	s.Class("fast", h.Reclaim.Key("schedule"), "@every 7s",
+		h.Rotation.Key("schedule"), fmt.Sprint("@every ", longestInterval))
+	s.Class("idle", h.Reclaim.Key("schedule"), never)
 	for i := range pvcCount {
 		s.annotations[s.PVC(fmt.Sprint("shop/data-", i), "fast").Key] = map[string]string{}
 		s.Attach(fmt.Sprint("pv-shop-data-", i), "node-1", true)
@@ -115,6 +122,12 @@ func (s *soak) edit() {
 			s.commit()
 		}
 	}
+}
+
+// addPVC adds one that needs a CronJob, but no runs.
+func (s *soak) addPVC() {
+	s.addedPVCs++
+	s.PVC(fmt.Sprint("search/index-", s.addedPVCs), "idle")
 }
 
 func (s *soak) createVolume(name string, source v1.PersistentVolumeSource) {
