@@ -100,6 +100,7 @@ func (c *cinder) sendMetadata(
 		target += "/" + url.PathEscape(key)
 	}
 	options.OkCodes = []int{http.StatusOK, http.StatusNoContent}
+	//nolint:bodyclose // Request closes the body, unless it is asked to keep it.
 	_, header, err := gophercloud.ParseResponse(client.Request(ctx, method, target, options))
 	return header, c.classify(method+" of the metadata of volume "+id, err)
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,7 +24,7 @@ func TestGettingStarted(t *testing.T) {
 	h.Check(t, os.Symlink(h.Path(t, "deploy"), filepath.Join(clone, "deploy")))
 	h.Check(t, os.Symlink(filepath.Dir(h.Binary(t, "volume-controller-manager")), filepath.Join(clone, "bin")))
 	w.Environment = append(w.Environment, "AWS_ENDPOINT_URL="+w.EC2.URL)
-	env := append(w.Environment, "KUBECONFIG="+w.Kubeconfig, "HOME="+t.TempDir())
+	env := slices.Concat(w.Environment, []string{"KUBECONFIG=" + w.Kubeconfig, "HOME=" + t.TempDir()})
 	exports := strings.TrimPrefix(commandsUnder(t, "getting-started.md", "1. Build it"), "make build\n")
 	follow := func(heading string) string {
 		script := "cd " + clone + "\n" + exports + commandsUnder(t, "getting-started.md", heading)

@@ -126,12 +126,12 @@ func TestOurProvidersConform(t *testing.T) {
 			skipped: noOperations,
 		},
 	} {
-		args := append(provider.args,
+		args := slices.Concat(provider.args, []string{
 			h.Binary(t, "volume-provider-"+name),
-			"--provider-config="+h.WriteFile(t, "config.yaml", provider.config(w.Clouds)),
-			"--outage-config="+h.WriteFile(t, "outage.yaml", provider.config(dead)),
+			"--provider-config=" + h.WriteFile(t, "config.yaml", provider.config(w.Clouds)),
+			"--outage-config=" + h.WriteFile(t, "outage.yaml", provider.config(dead)),
 			"--write-tags",
-		)
+		})
 		// Each waits for its dead cloud, so they all run at once.
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) { wantConformance(t, w.Environment, provider.skipped, args...) })

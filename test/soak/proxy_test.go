@@ -23,8 +23,9 @@ import (
 // forwards it and drops the response.
 type proxy struct {
 	*h.Proxy
-	url    string
-	faulty atomic.Bool
+	// faultyURL leads through the faults to the Proxy.
+	faultyURL string
+	faulty    atomic.Bool
 }
 
 func forwardTo(t h.T, target string) http.Handler {
@@ -39,10 +40,10 @@ func forwardTo(t h.T, target string) http.Handler {
 
 func startProxy(w *h.World, seed uint64) *proxy {
 	p := &proxy{Proxy: w.StartProxy()}
-	forward := forwardTo(w.T, p.Proxy.URL)
+	forward := forwardTo(w.T, p.URL)
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(seed, 1))
-	p.url = h.ServeTLS(w.T, http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
+	p.faultyURL = h.ServeTLS(w.T, http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
 		mu.Lock()
 		dice := random.IntN(10)
 		delay := time.Duration(random.IntN(700)) * time.Millisecond

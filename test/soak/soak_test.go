@@ -63,7 +63,7 @@ func startSoak(t *testing.T) *soak {
 	s.ManagerBinary, s.PluginDir = filepath.Join(binaries, "volume-controller-manager"), binaries
 	s.ConfigFile += s.AddonsProvider + tagConfig
 	s.Environment = append(s.Environment, "TMPDIR="+s.sockets, "GORACE=log_path="+filepath.Join(s.races, "report"))
-	s.Args = append(s.Args, "--kubeconfig="+s.KubeconfigFor(s.proxy.url, s.Token(h.ManagerAccount)))
+	s.Args = append(s.Args, "--kubeconfig="+s.KubeconfigFor(s.proxy.faultyURL, s.Token(h.ManagerAccount)))
 	sidecar := s.StartSidecar(h.DriverNamespace+"/plugin", "node-1", "127.0.0.1", sim.NodeReclaim, sim.Rotate)
 	s.setUpUsers()
 	s.setUpSnapshots()

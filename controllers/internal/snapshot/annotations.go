@@ -14,9 +14,10 @@ const (
 	Prefix = "snapshot.volume-manager.io"
 	// PVCUIDLabel marks a VolumeSnapshot as ours, and says which PVC it was taken of.
 	PVCUIDLabel = Prefix + "/pvc-uid"
-	// ScheduleKey and ClassKey are annotations of a PVC, a Namespace or a StorageClass.
+	// ScheduleKey is an annotation of a PVC, a Namespace or a StorageClass.
 	ScheduleKey = Prefix + "/schedule"
-	ClassKey    = Prefix + "/class"
+	// ClassKey names the VolumeSnapshotClass on those objects.
+	ClassKey = Prefix + "/class"
 	// keepKey sets the keep on those objects. On a VolumeSnapshot it records the keep that was in force at the time.
 	keepKey = Prefix + "/keep"
 	// keepSourceKey records on a VolumeSnapshot the KIND/NAME of the object that gave its keep.

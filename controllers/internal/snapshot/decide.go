@@ -122,7 +122,7 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 
 // decideForSchedule is for a PVC with a valid schedule.
 func (r rules) decideForSchedule(d *reconcile.Decision, v view, resolved precedence.Result, h history) {
-	keep := r.resolveKeep(d, v, resolved, h)
+	keep := r.resolveKeep(d, resolved, h)
 	class, err := r.resolveClass(d, v, resolved)
 	warnOfFailures(d, h)
 	switch {

@@ -19,7 +19,7 @@ type keepInForce struct {
 	source string
 }
 
-func (r rules) resolveKeep(d *reconcile.Decision, v view, resolved precedence.Result, h history) keepInForce {
+func (r rules) resolveKeep(d *reconcile.Decision, resolved precedence.Result, h history) keepInForce {
 	source, text := r.precedence.Setting(d, resolved, keepKey, func(p *v1alpha1.VolumePolicy) (string, bool) {
 		keep := p.Spec.Snapshot.Keep
 		if keep == nil {
