@@ -43,15 +43,14 @@ func newSnapshotLister(client rest.Interface, config *rest.Config) (pager.ListPa
 		return nil, err
 	}
 	return func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		list, err := objects.Resource(snapshots).List(ctx, options)
-		if apierrors.IsForbidden(err) {
-			// A request without the permission is refused even if the CRD is missing. Discovery needs none.
-			discoveryErr := client.Get().AbsPath("/apis", snapshots.Group, snapshots.Version).Do(ctx).Error()
-			if apierrors.IsNotFound(discoveryErr) {
-				return nil, discoveryErr
+		if options.Continue == "" {
+			// A list without the permission is refused even if the CRD is missing. Discovery needs none.
+			err := client.Get().AbsPath("/apis", snapshots.Group, snapshots.Version).Do(ctx).Error()
+			if apierrors.IsNotFound(err) {
+				return nil, err
 			}
 		}
-		return list, err
+		return objects.Resource(snapshots).List(ctx, options)
 	}, nil
 }
 

@@ -92,7 +92,7 @@ func TestBadInputGivesOneClearMessage(t *testing.T) {
 	aws := h.Binary(t, "volume-provider-aws")
 	for _, c := range []struct{ arg, want string }{
 		{"--controllers=*,-pv-labels", `"pv-labels" is not a known controller`},
-		{"--providers=azure", "volume-provider-azure does not exist"},
+		{"--providers=absent", "volume-provider-absent does not exist"},
 		{"--providers=../aws", "not a valid provider name"},
 		{"--plugin-dir=" + t.TempDir(), "does not exist"},
 		{"--pv-selector=a in b", "--pv-selector"},
