@@ -42,8 +42,19 @@ type Options struct {
 	QuietPeriod time.Duration
 	// Quota, if set, names the quota that a group's requests count against. The groups of one quota share the rate
 	// limit and the backoff.
-	Quota func(group string) string
+	Quota QuotaNamer
 }
+
+// QuotaNamer names the quota of a group. It is an interface so that [Options] stay comparable.
+type QuotaNamer interface {
+	QuotaOf(group string) string
+}
+
+// QuotaFunc makes a function a [QuotaNamer].
+type QuotaFunc func(group string) string
+
+// QuotaOf calls f.
+func (f QuotaFunc) QuotaOf(group string) string { return f(group) }
 
 func (o *Options) setDefaults() {
 	o.MaxKeys = cmp.Or(o.MaxKeys, 200)
@@ -51,7 +62,7 @@ func (o *Options) setDefaults() {
 	o.Burst = cmp.Or(o.Burst, 40)
 	o.Timeout = cmp.Or(o.Timeout, 20*time.Second)
 	if o.Quota == nil {
-		o.Quota = func(group string) string { return group }
+		o.Quota = QuotaFunc(func(group string) string { return group })
 	}
 }
 
@@ -157,7 +168,7 @@ func (b *Batcher[R]) leave(g *group[R], joined *batch[R]) {
 func (b *Batcher[R]) join(ctx context.Context, name, key string) (*group[R], *batch[R], *answer[R], error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q := b.limiter.quota(b.options.Quota(name))
+	q := b.limiter.quota(b.options.Quota.QuotaOf(name))
 	if err := cmp.Or(ctx.Err(), q.backoffError()); err != nil {
 		return nil, nil, nil, err
 	}

@@ -251,7 +251,7 @@ func TestAQuietPeriodGathersSlowCallsAndGroupsShareAQuota(t *testing.T) {
 			QuietPeriod:       time.Second,
 			RequestsPerSecond: 0.1,
 			Burst:             1,
-			Quota:             func(string) string { return "account" },
+			Quota:             batch.QuotaFunc(func(string) string { return "account" }),
 		}
 		b := batch.New(options, func(context.Context, string, []string) (int, error) {
 			mu.Lock()

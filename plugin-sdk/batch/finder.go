@@ -91,7 +91,8 @@ func (f *Finder[D]) Find(ctx context.Context, scope, id string, since time.Time)
 }
 
 func (f *Finder[D]) request(ctx context.Context, scope string, send func(context.Context) error) error {
-	return f.limiter.Do(ctx, f.options.Quota(scope), func() error { return attempt(ctx, f.options.Timeout, send) })
+	quota := f.options.Quota.QuotaOf(scope)
+	return f.limiter.Do(ctx, quota, func() error { return attempt(ctx, f.options.Timeout, send) })
 }
 
 func (f *Finder[D]) findInListing(

@@ -89,10 +89,10 @@ func (p *Provider) newTagWriter() *batch.Batcher[struct{}] {
 		RequestsPerSecond: 5,
 		Burst:             50,
 		QuietPeriod:       time.Second,
-		Quota: func(group string) string {
+		Quota: batch.QuotaFunc(func(group string) string {
 			request := decodeTagRequest(group)
 			return request.Region + "/" + request.Action
-		},
+		}),
 	}
 	return batch.New(options, func(ctx context.Context, group string, ids []string) (struct{}, error) {
 		request := decodeTagRequest(group)

@@ -50,8 +50,9 @@ func (p *Provider) Configure(_ context.Context, config pluginsdk.Config) (err er
 		return err
 	}
 	// A subscription's reads refill at 25 a second and its writes at 10. The cluster's own controllers need them too.
-	p.zoneReads = batch.NewFinder(batch.Options{RequestsPerSecond: 8, Burst: 40, Quota: subscriptionOf}, p.api)
-	p.tagReads = batch.NewFinder(batch.Options{RequestsPerSecond: 4, Burst: 40, Quota: subscriptionOf}, p.api)
+	quota := batch.QuotaFunc(subscriptionOf)
+	p.zoneReads = batch.NewFinder(batch.Options{RequestsPerSecond: 8, Burst: 40, Quota: quota}, p.api)
+	p.tagReads = batch.NewFinder(batch.Options{RequestsPerSecond: 4, Burst: 40, Quota: quota}, p.api)
 	p.tagWrites = batch.NewLimiter(4, 40)
 	return nil
 }
