@@ -165,7 +165,11 @@ func cloudHost(t *testing.T, clouds *h.Clouds) testHost {
 
 func TestNoSpellingOfAHandleLetsItsDiskBeReported(t *testing.T) {
 	seeded.Check(t, 200, func(rt *rapid.T) {
-		clouds := &h.Clouds{EC2: sim.NewEC2(rt), GCE: sim.NewGCE(rt, h.GCEProject, "europe-west1-b")}
+		clouds := &h.Clouds{
+			EC2:   sim.NewEC2(rt),
+			GCE:   sim.NewGCE(rt, h.GCEProject, "europe-west1-b"),
+			Azure: sim.NewAzure(rt),
+		}
 		pageSize := rapid.IntRange(1, 5).Draw(rt, "page size")
 		clouds.EC2.SetPageSize(pageSize)
 		clouds.GCE.SetPageSize(pageSize)

@@ -89,12 +89,17 @@ func (w *world) restart() {
 	filter, _ := labelfilter.New(config.Default().LabelsExclusionPattern)
 	w.settings.ResyncPeriod = time.Hour
 	w.controller = &Controller{
-		env:          &reconcile.Env{Clock: w.clock},
+		env:          &reconcile.Env{Clock: w.clock, Routes: oneCallInFlight{}},
 		rules:        rules{PVTag: w.settings, filter: filter},
 		tagger:       w,
 		observations: map[string]*observation{},
 	}
 }
+
+// oneCallInFlight has the only method of Routes that a call needs.
+type oneCallInFlight struct{ reconcile.Routes }
+
+func (oneCallInFlight) CallsInFlight(string) int { return 1 }
 
 func (w *world) volume() (volume, record) {
 	pv := &caches.PV{Meta: caches.Meta{Name: "pv"}, Handle: "disk-1"}
