@@ -160,7 +160,9 @@ func options(t *testing.T, fault string) conformance.Options {
 		Operations: true,
 		WriteTags:  true,
 		Env: map[string]string{
-			faultVariable:           fault,
+			faultVariable: fault,
+			// Under the race detector, each of the many providers would sleep for a second before it exits.
+			"GORACE":                "atexit_sleep_ms=0",
 			"TEST_OPERATION_MARKER": filepath.Join(t.TempDir(), "operated"),
 		},
 	}
