@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -24,6 +25,8 @@ const faultVariable = "TEST_PROVIDER_FAULT"
 func TestMain(m *testing.M) {
 	fault, isProvider := os.LookupEnv(faultVariable)
 	if !isProvider {
+		// These tests mostly wait for timeouts, so more of them can run at once than there are cores.
+		_ = flag.Set("test.parallel", "6")
 		os.Exit(m.Run())
 	}
 	info := brokenInfo()
