@@ -1,4 +1,4 @@
-// Package manager wires the table of controllers to the informers and the plugin host. It knows nothing of serving or
+// Package manager wires the table of controllers to the caches and the plugin host. It knows nothing of serving or
 // printing, which belong to the program around it. To embed the controllers in a cloud-controller-manager, use package
 // ccm.
 package manager

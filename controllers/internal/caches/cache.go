@@ -1,4 +1,4 @@
-// Package caches holds the manager's informers: one for each resource, started when a controller first needs it, with
+// Package caches holds the manager's caches: one for each resource, started when a controller first needs it, with
 // each object reduced to a small record. It also checks cached objects against the API server. It knows no controller
 // and no custom resource, and shares nothing with an embedding program's own informers.
 package caches
@@ -8,35 +8,36 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/clock"
 )
 
-// Cache is a typed informer. Its records are shared, and must not be changed.
+// Cache follows one resource, as an informer does. Its records are shared, and must not be changed.
 type Cache[T Record] struct {
-	set      *Set
-	resource schema.GroupVersionResource
-	informer cache.SharedIndexInformer
+	set       *Set
+	resource  schema.GroupVersionResource
+	store     *store[T]
+	reflector *cache.Reflector
 	// listAll reads every object from the API server.
-	listAll     func(context.Context) (records []T, resourceVersion string, err error)
-	start       sync.Once
-	started     atomic.Bool
-	pending     expectations
-	subscribers subscribers[T]
+	listAll func(context.Context) (records []T, resourceVersion string, err error)
+	start   sync.Once
+	started atomic.Bool
+	pending expectations
 
 	// failed is closed when a list first fails, with err.
 	failed   chan struct{}
 	failOnce sync.Once
 	err      error
 }
-
-// Indexes gives a record's value for each index. A record is left out of an index in which its value is empty.
-type Indexes[T Record] map[string]func(T) string
 
 // spec defines a Cache that turns objects of type O into records of type T.
 type spec[O runtime.Object, T Record] struct {
@@ -77,40 +78,21 @@ func cacheFor[O runtime.Object, T Record](s *Set, def spec[O, T]) *Cache[T] {
 			return def.source.WatchWithContext(ctx, options)
 		},
 	}
-	c.informer = cache.NewSharedIndexInformer(
-		cache.ToListWatcherWithWatchListSemantics(source, s.options), def.example, 0, def.indexes.indexers())
-
-	// These fail only on an informer that has started.
-	_ = c.informer.SetTransform(func(obj any) (any, error) {
+	recordOf := func(obj any) T {
 		switch obj := obj.(type) {
 		case *envelope[T]:
-			return obj.record, nil
+			return obj.record
 		case O:
-			return reduce(obj), nil
+			return reduce(obj)
 		}
-		return obj, nil
-	})
-	_ = c.informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
-		// The transport logs a missing permission, once.
-		if ctx.Err() == nil && !s.options.Snapshot && !apierrors.IsForbidden(err) {
-			cache.DefaultWatchErrorHandler(ctx, r, err)
-		}
-	})
+		return obj.(T) // The store's Transformer has reduced it.
+	}
+	c.store = newStore(recordOf, def.indexes)
+	c.reflector = cache.NewReflectorWithOptions(
+		cache.ToListWatcherWithWatchListSemantics(source, s.options), def.example, c.store,
+		cache.ReflectorOptions{Name: def.resource.GroupResource().String(), Logger: new(klog.FromContext(s.ctx))})
 	s.caches[id] = c
 	return c
-}
-
-func (indexes Indexes[T]) indexers() cache.Indexers {
-	indexers := cache.Indexers{}
-	for name, index := range indexes {
-		indexers[name] = func(obj any) ([]string, error) {
-			if value := index(obj.(T)); value != "" {
-				return []string{value}, nil
-			}
-			return nil, nil
-		}
-	}
-	return indexers
 }
 
 // Syncer is a Cache of any type.
@@ -125,10 +107,22 @@ func (c *Cache[T]) run() {
 	c.start.Do(func() {
 		if !c.set.options.Snapshot {
 			c.OnChange(c.set.ctx, c.satisfyExpectations)
-			_, _ = c.informer.AddEventHandler(&c.subscribers) // It fails only on an informer that has stopped.
 		}
-		go c.informer.RunWithContext(c.set.ctx)
+		go c.listAndWatch(c.set.ctx)
 		c.started.Store(true)
+	})
+}
+
+// listAndWatch is the reflector's own Run, except that it does not log a missing permission. The transport does, once.
+func (c *Cache[T]) listAndWatch(ctx context.Context) {
+	backoff := wait.Backoff{Duration: 800 * time.Millisecond, Cap: 30 * time.Second, Steps: 10, Factor: 2, Jitter: 1}
+	delay := backoff.DelayWithReset(clock.RealClock{}, 2*time.Minute)
+	_ = delay.Until(ctx, true, true, func(ctx context.Context) (done bool, _ error) { // It fails only when ctx ends.
+		err := c.reflector.ListAndWatchWithContext(ctx)
+		if err != nil && ctx.Err() == nil && !c.set.options.Snapshot && !apierrors.IsForbidden(err) {
+			cache.DefaultWatchErrorHandler(ctx, c.reflector, err)
+		}
+		return false, nil
 	})
 }
 
@@ -140,9 +134,9 @@ func (c *Cache[T]) wait(ctx context.Context, orFailure bool) error {
 		failed = c.failed
 	}
 	select {
-	case <-c.informer.HasSyncedChecker().Done():
+	case <-c.store.synced:
 	case <-failed:
-		if !c.informer.HasSynced() {
+		if !c.store.hasSynced() {
 			return c.err
 		}
 	case <-ctx.Done():
@@ -171,34 +165,16 @@ func syncAll(ctx context.Context, orFailure bool, caches []Syncer) error {
 }
 
 // Get returns the record with a key, NAMESPACE/NAME or NAME, or nil.
-func (c *Cache[T]) Get(key string) T {
-	obj, _, _ := c.informer.GetStore().GetByKey(key)
-	record, _ := obj.(T)
-	return record
-}
+func (c *Cache[T]) Get(key string) T { return c.store.get(key) }
 
 // Keys returns every key, in no order.
-func (c *Cache[T]) Keys() []string { return c.informer.GetStore().ListKeys() }
+func (c *Cache[T]) Keys() []string { return c.store.keys() }
 
 // List returns every record, in no order.
-func (c *Cache[T]) List() []T { return typed[T](c.informer.GetStore().List()) }
+func (c *Cache[T]) List() []T { return c.store.list() }
 
 // By returns the records with a value in one of the cache's indexes, in no order.
-func (c *Cache[T]) By(index, value string) []T {
-	objects, err := c.informer.GetIndexer().ByIndex(index, value)
-	if err != nil {
-		panic(err) // The names of indexes are constants.
-	}
-	return typed[T](objects)
-}
-
-func typed[T any](objects []any) []T {
-	result := make([]T, len(objects))
-	for i, obj := range objects {
-		result[i] = obj.(T)
-	}
-	return result
-}
+func (c *Cache[T]) By(index, value string) []T { return c.store.by(index, value) }
 
 // KeyOf returns the key for a name. The namespace of a cluster-scoped object is empty.
 func KeyOf(namespace, name string) string { return cache.NewObjectName(namespace, name).String() }

@@ -102,5 +102,5 @@ func (c *Cache[T]) hasObserved(write Write) bool {
 	if record != none && hasReached(record.GetResourceVersion()) {
 		return true
 	}
-	return hasReached(c.informer.GetStore().LastStoreSyncResourceVersion())
+	return hasReached(c.store.lastResourceVersion())
 }

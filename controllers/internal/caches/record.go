@@ -68,8 +68,8 @@ func (m *Meta) GetUID() types.UID { return m.UID }
 // GetResourceVersion implements Identity.
 func (m *Meta) GetResourceVersion() string { return m.ResourceVersion }
 
-// GetObjectMeta is how an informer finds a record's key and resourceVersion. With the whole key as the name, the
-// informer uses that string, and does not join a copy of it.
+// GetObjectMeta is how a reflector finds a record's key and resourceVersion. With the whole key as the name, the
+// reflector uses that string, and does not join a copy of it.
 func (m *Meta) GetObjectMeta() metav1.Object {
 	return &metav1.ObjectMeta{Name: m.Key, UID: m.UID, ResourceVersion: m.ResourceVersion}
 }

@@ -4,20 +4,29 @@ import (
 	"context"
 	"slices"
 	"sync"
-
-	"k8s.io/client-go/tools/cache"
 )
 
 // OnChange calls changed for each change from now until ctx ends. before is nil for a new object, and after is nil for
-// a deleted one. It skips the objects that are cached already: list them after this call. A cache's subscribers are
-// called in turn, so changed must not block.
+// a deleted one. It skips the objects that are cached already: list them after this call. The cache takes no further
+// event until changed returns, so that must not block.
 func (c *Cache[T]) OnChange(ctx context.Context, changed func(before, after T)) {
-	c.subscribers.add(&changed)
-	context.AfterFunc(ctx, func() { c.subscribers.remove(&changed) })
+	c.store.subscribers.add(&changed)
+	context.AfterFunc(ctx, func() { c.store.subscribers.remove(&changed) })
 }
 
-// subscribers is a cache's only event handler. An informer gives each of its handlers a buffer that grows to the number
-// of objects and never shrinks, which the benchmark's memory goals cannot afford.
+// change is one key's record before and after a write to the store. Either may be nil.
+type change[T Record] struct{ before, after T }
+
+// isEmpty is true of an object that a new list shows as it was.
+func (c change[T]) isEmpty() bool {
+	var none T
+	if c.before == none || c.after == none {
+		return c.before == c.after
+	}
+	return c.before.GetResourceVersion() == c.after.GetResourceVersion()
+}
+
+// subscribers are the functions that were passed to a cache's OnChange.
 type subscribers[T Record] struct {
 	mu sync.Mutex
 	// all is replaced, and never changed in place.
@@ -37,34 +46,14 @@ func (s *subscribers[T]) remove(changed *func(before, after T)) {
 	s.all = slices.Concat(s.all[:i], s.all[i+1:])
 }
 
-func (s *subscribers[T]) notify(before, after T) {
+func (s *subscribers[T]) notify(c change[T]) {
+	if c.isEmpty() {
+		return
+	}
 	s.mu.Lock()
 	all := s.all
 	s.mu.Unlock()
 	for _, changed := range all {
-		(*changed)(before, after)
-	}
-}
-
-func (s *subscribers[T]) OnAdd(obj any, isInInitialList bool) {
-	if !isInInitialList {
-		var none T
-		s.notify(none, obj.(T))
-	}
-}
-
-func (s *subscribers[T]) OnUpdate(before, after any) {
-	if before.(T).GetResourceVersion() != after.(T).GetResourceVersion() {
-		s.notify(before.(T), after.(T))
-	}
-}
-
-func (s *subscribers[T]) OnDelete(obj any) {
-	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-		obj = tombstone.Obj
-	}
-	if last, ok := obj.(T); ok {
-		var none T
-		s.notify(last, none)
+		(*changed)(c.before, c.after)
 	}
 }

@@ -50,7 +50,7 @@ func (w *Watcher) verify(ctx context.Context, set *Set, since caches.Instant) er
 		// There was no CRD. Listing the policies could then be refused, so discovery is asked.
 		installed, err := w.env.Caches.ReadIsServed(ctx, resource, since)
 		if err == nil && installed {
-			w.noticeCRD()
+			signal(w.crdSeen)
 			return caches.ErrStale
 		}
 		return err

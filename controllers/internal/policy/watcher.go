@@ -139,15 +139,24 @@ func (w *Watcher) follow(ctx context.Context) error {
 			return err
 		}
 	}
+	// Each new Set has every PVC decided again, so the edits that come while one is published share the next.
+	edited := make(chan struct{}, 1)
 	w.policies.OnChange(ctx, func(before, after *Policy) {
 		if before == nil || after == nil || before.UID != after.UID ||
 			before.Object.Generation != after.Object.Generation {
-			w.publish(w.readSet)
+			signal(edited)
 		}
 	})
 	w.publish(w.readSet)
 	close(w.installed)
-	return nil
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-edited:
+			w.publish(w.readSet)
+		}
+	}
 }
 
 func (w *Watcher) waitForCRD(ctx context.Context) (installed bool, err error) {
@@ -170,9 +179,10 @@ func (w *Watcher) waitForCRD(ctx context.Context) (installed bool, err error) {
 	}
 }
 
-func (w *Watcher) noticeCRD() {
+// signal takes a channel with a buffer of one.
+func signal(pending chan<- struct{}) {
 	select {
-	case w.crdSeen <- struct{}{}:
+	case pending <- struct{}{}:
 	default:
 	}
 }

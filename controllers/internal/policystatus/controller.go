@@ -114,7 +114,10 @@ func (c *Controller) Decide(ctx context.Context, name string) (reconcile.Decisio
 	}
 	// The Set is not replaced when only a status changes.
 	v.stored = c.policies.Stored().Get(name)
-	if v.stored == nil || v.stored.UID != p.UID || v.stored.Object.Generation != p.Object.Generation {
+	if v.stored == nil {
+		return reconcile.Decision{}, nil
+	}
+	if v.stored.UID != p.UID || v.stored.Object.Generation != p.Object.Generation {
 		return reconcile.Decision{}, &reconcile.NotReadyError{}
 	}
 	var recountAt time.Time
