@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"time"
+	"unique"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -30,7 +31,7 @@ type answer struct {
 	// These show whether the question is still the same. A volume's source cannot change, but its labels can, and a
 	// provider may take them as a hint. labels and annotations are kept only with an err.
 	uid                 types.UID
-	hints               [4]string
+	hints               unique.Handle[[4]string]
 	labels, annotations map[string]string
 }
 
@@ -50,7 +51,7 @@ func (a *answer) appliesTo(pv *v1.PersistentVolume, provider string) bool {
 	}
 	// Our own patch sets the labels to the answer, and must not cost a second lookup.
 	for i, key := range hintKeys() {
-		if now := pv.Labels[key]; now != a.hints[i] && !a.location.agrees(key, now) {
+		if now := pv.Labels[key]; now != a.hints.Value()[i] && !a.location.agrees(key, now) {
 			return false
 		}
 	}
@@ -75,10 +76,11 @@ func (c *Controller) lookup(
 
 // ask makes one call.
 func (c *Controller) ask(ctx context.Context, provider string, pv *v1.PersistentVolume) *answer {
-	a := &answer{provider: provider, uid: pv.UID}
+	var hints [4]string
 	for i, key := range hintKeys() {
-		a.hints[i] = pv.Labels[key]
+		hints[i] = pv.Labels[key]
 	}
+	a := &answer{provider: provider, uid: pv.UID, hints: unique.Make(hints)}
 	var labels map[string]string
 	if labels, a.err = c.labeler.GetLabelsForVolume(ctx, pv); a.err == nil {
 		a.location, a.err = c.sharedLocation(labels, c.env.Routes.HasSeparateZones(provider))

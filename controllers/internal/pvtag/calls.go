@@ -61,6 +61,12 @@ type observation struct {
 	retryAt time.Time
 }
 
+// storedObservation has the disk's tags packed, as there is one for every volume.
+type storedObservation struct {
+	observation
+	diskTags caches.Pairs
+}
+
 // lookup returns the call that makes a lookup. preferred are the volumes that the key names.
 func (c *Controller) lookup(q lookupKey, pv *caches.PV, recorded record, preferred []*caches.PV) *reconcile.Call {
 	do := func(ctx context.Context) {
@@ -160,16 +166,21 @@ func (c *Controller) operation(pv *caches.PV, provider string, changes changes) 
 func (c *Controller) observationOf(pv *caches.PV) observation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if o := c.observations[pv.Name]; o != nil && o.asked.uid == pv.UID {
-		return *o
+	stored := c.observations[pv.Name]
+	if stored == nil || stored.asked.uid != pv.UID {
+		return observation{}
 	}
-	return observation{}
+	o := stored.observation
+	o.disk.Tags = stored.diskTags.Map()
+	return o
 }
 
 func (c *Controller) store(name string, o observation) {
+	stored := &storedObservation{observation: o, diskTags: caches.PairsOf(o.disk.Tags)}
+	stored.disk.Tags = nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.observations[name] = &o
+	c.observations[name] = stored
 }
 
 func (c *Controller) forget(name string) {

@@ -33,7 +33,7 @@ type Controller struct {
 	namespaces *caches.Cache[*caches.Annotated]
 
 	mu           sync.Mutex
-	observations map[string]*observation
+	observations map[string]*storedObservation
 }
 
 // New returns a Controller.
@@ -47,7 +47,7 @@ func New(env *reconcile.Env, tagger Tagger) *Controller {
 		pvs:          env.Caches.PVs(),
 		pvcs:         env.Caches.PVCs(),
 		namespaces:   env.Caches.Namespaces(),
-		observations: map[string]*observation{},
+		observations: map[string]*storedObservation{},
 	}
 }
 

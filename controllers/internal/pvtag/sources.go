@@ -97,14 +97,17 @@ func (r rules) candidates(v volume) (candidates []candidate) {
 
 func (r rules) selectLabels(from source, labels caches.Pairs, allowList []string) []candidate {
 	var named, matched []candidate
+	// A candidate outlives this version of the object, and must not keep all of its labels in memory.
+	candidateOf := func(key, value string) candidate {
+		return candidate{pluginsdk.Tag{Key: caches.Intern(key), Value: caches.Intern(value)}, from}
+	}
 	for key, value := range labels.All() {
-		c := candidate{pluginsdk.Tag{Key: key, Value: value}, from}
 		switch {
 		case slices.Contains(allowList, key):
-			named = append(named, c)
+			named = append(named, candidateOf(key, value))
 		case key == v1.LabelMetadataName: // Every Namespace has it, and every cloud's rules reserve it.
 		case isListed(allowList, key) && r.passesFilter(key):
-			matched = append(matched, c)
+			matched = append(matched, candidateOf(key, value))
 		}
 	}
 	return append(named, matched[:min(len(matched), maxLabelsPerSource)]...)

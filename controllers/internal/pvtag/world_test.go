@@ -92,7 +92,7 @@ func (w *world) restart() {
 		env:          &reconcile.Env{Clock: w.clock, Routes: oneCallInFlight{}},
 		rules:        rules{PVTag: w.settings, filter: filter},
 		tagger:       w,
-		observations: map[string]*observation{},
+		observations: map[string]*storedObservation{},
 	}
 }
 
