@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
@@ -82,26 +83,30 @@ type view struct {
 func (r rules) decide(v view) reconcile.Decision {
 	d := reconcile.Decision{Object: reconcile.PVCKind().Ref(v.PVC)}
 	d.Runs.Namespace, d.Runs.PVC = v.PVC.Namespace, v.PVC.Name
-	state := stateWaiting
-	var outcome string
 	r.precedence.CheckKeys(&d, d.Object, v.PVC.Annotations)
+	var state string
 	switch obstacle := v.Obstacle(); {
 	case obstacle != "":
-		outcome = obstacle
+		state = conclude(&d, stateWaiting, "%s", obstacle)
 	case v.Driver() == "":
 		if v.PVC.Annotations.Has(r.keys.schedule) && !r.hasCopiedSchedule(v.PVC) {
 			r.precedence.WarnOfNoDriver(&d, v.PV.Name)
 		}
-		state, outcome = stateUnscheduled, "no CronJob, as the volume has no CSI driver"
+		state = conclude(&d, stateUnscheduled, "no CronJob, as the volume has no CSI driver")
 	default:
-		state, outcome = r.decideForCSIVolume(&d, v)
+		state = r.decideForCSIVolume(&d, v)
 	}
 	d.State, d.Runs.State = state, runState(state, d.Runs)
 	if len(d.Changes) > 0 {
 		d.State = statePending
 	}
-	d.AddFact("Outcome", "%s", outcome)
 	return d
+}
+
+// conclude adds the outcome in words as a decision's last fact, and returns the state.
+func conclude(d *reconcile.Decision, state, outcome string, args ...any) string {
+	d.AddFact("Outcome", outcome, args...)
+	return state
 }
 
 // runState says how the runs of a PVC in a state stand. If it has a CronJob, that has the last word.
@@ -119,8 +124,8 @@ func runState(state string, runs reconcile.RunStatus) reconcile.RunState {
 	return reconcile.RunsUnknown
 }
 
-// decideForCSIVolume returns the PVC's state, and the outcome in words.
-func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) (state, outcome string) {
+// decideForCSIVolume returns the PVC's state.
+func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) string {
 	resolved := r.resolve(d, v)
 	kept, duplicates := r.choose(v)
 	if kept != nil {
@@ -133,20 +138,21 @@ func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) (state, outcome
 			"The manager of csi-addons writes this PVC's "+r.op.CronJob.Kind+" too, so it is left alone",
 			"Delete the Deployment of csi-addons' manager, but never its CRDs. "+
 				"To keep both managers, set csiAddons.coexist in the chart.")
-		return stateContested, "nothing is written while csi-addons writes too"
+		return conclude(d, stateContested, "nothing is written while csi-addons writes too")
 	case slices.ContainsFunc(v.cronJobs, func(c *operation.CronJob) bool { return c.Unreadable != nil }):
-		return stateWaiting, "nothing is written while one of its CronJobs has a value that cannot be read"
+		return conclude(d, stateWaiting, "nothing is written while one of its CronJobs has a value that cannot be read")
 	case resolved.Invalid:
-		return stateInvalid, "nothing is written, as the schedule of " + resolved.Winner.Name() + " is invalid"
+		return conclude(d, stateInvalid, "nothing is written, as the schedule of %s is invalid", resolved.Winner.Name())
 	case kept != nil && r.op.IsExcluded(kept):
 		r.keepOnly(d, v, kept, duplicates, "keep the excluded CronJob")
-		return stateExcluded, "the CronJob is excluded: its owner is in control, and no source counts"
+		return conclude(d, stateExcluded, "the CronJob is excluded: its owner is in control, and no source counts")
 	case kept != nil && mayComeFromMissingClass(kept, resolved):
-		return stateWaiting, "the CronJob stays as it is, as a missing StorageClass may be on its way back"
+		return conclude(d, stateWaiting, "the CronJob stays as it is, as a missing StorageClass may be on its way back")
 	case kept == nil && r.awaitsRestoredCronJob(v):
 		d.RecheckAfter = v.PVC.Created.Time().Add(restoreGracePeriod).Sub(v.now)
-		return stateWaiting, "the PVC was restored, and waits up to 15 minutes for its CronJob " +
-			v.PVC.Annotations.Get(r.keys.cronJob) + " to be restored too"
+		return conclude(d, stateWaiting,
+			"the PVC was restored, and waits up to 15 minutes for its CronJob %s to be restored too",
+			v.PVC.Annotations.Get(r.keys.cronJob))
 	}
 
 	reason := r.whyUnscheduled(d, v, resolved)
@@ -154,22 +160,23 @@ func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) (state, outcome
 	case reason == "":
 		return r.decideForSchedule(d, v, resolved, kept, duplicates)
 	case kept != nil && v.Paused() != "":
-		return stateWaiting, "the CronJob is to go, as " + reason + ", but stays while " + v.Paused()
+		return conclude(d, stateWaiting, "the CronJob is to go, as %s, but stays while %s", reason, v.Paused())
 	}
 	r.deleteAll(d, v, kept, duplicates, reason)
 	d.Runs.Schedule = ""
-	return stateUnscheduled, "no CronJob, as " + reason
+	return conclude(d, stateUnscheduled, "no CronJob, as %s", reason)
 }
 
 // decideForSchedule is for a PVC that should have a CronJob with the winner's schedule.
 func (r rules) decideForSchedule(
 	d *reconcile.Decision, v view, resolved precedence.Result, kept *operation.CronJob, duplicates []*operation.CronJob,
-) (state, outcome string) {
+) string {
 	source, inherited := resolved.Winner.Name(), !resolved.Winner.IsPVC()
-	state, outcome = stateScheduled, r.precedence.Why(resolved)
+	state := stateScheduled
+	var caveats string
 	if v.support.unsupportedHint != "" {
-		unsupported := fmt.Sprintf("no provider supports %s for its driver %s", r.op.Title, v.Driver())
-		state, outcome = stateUnsupported, outcome+", but "+unsupported
+		state = stateUnsupported
+		caveats = fmt.Sprintf(", but no provider supports %s for its driver %s", r.op.Title, v.Driver())
 		d.WarnOn(resolved.Winner.Object, "ScheduleUnsupported",
 			fmt.Sprintf("The %s schedule of %s has no effect on volumes of the driver %s, which no provider supports",
 				r.op.Title, source, v.Driver()),
@@ -180,17 +187,22 @@ func (r rules) decideForSchedule(
 		r.update(d, v, kept, source, resolved.Schedule)
 		r.keepOnly(d, v, kept, duplicates, intent(v, source, resolved.Schedule))
 	case len(v.cronJobs) > 0:
-		return stateWaiting, outcome + "; a new CronJob is created once the old one is gone"
+		state = stateWaiting
+		caveats += "; a new CronJob is created once the old one is gone"
 	case inherited && v.support.unknown:
 		r.annotatePVC(d, v, "")
-		return stateWaiting, outcome + "; there is no CronJob until it is known which provider supports the volume"
+		state = stateWaiting
+		caveats += "; there is no CronJob until it is known which provider supports the volume"
 	case inherited && state == stateUnsupported && !v.support.noProviders:
 		r.annotatePVC(d, v, "")
-		return state, outcome + ", so there is no CronJob"
+		caveats += ", so there is no CronJob"
 	default:
 		r.annotatePVC(d, v, r.create(d, v, source, resolved.Schedule))
 	}
-	return state, outcome
+	d.AddFacts(func() []decision.Fact {
+		return []decision.Fact{{Name: "Outcome", Value: r.precedence.Why(resolved) + caveats}}
+	})
+	return state
 }
 
 func (r rules) resolve(d *reconcile.Decision, v view) precedence.Result {

@@ -10,15 +10,15 @@ import (
 // Closest returns the known word that is nearest to a typed one, or "" if none is near. Case and separators do not
 // count as differences.
 func Closest(typed string, known ...string) (closest string) {
-	typed = normalize(typed)
-	nearest := 0
+	typedLength, nearest := plainLength(typed), 0
 	for _, word := range known {
-		plain := normalize(word)
-		allowed := min(len(plain)/3, 3)
-		if max(len(typed)-len(plain), len(plain)-len(typed)) > allowed {
+		// Every annotation of every volume comes here, and its length alone rules out nearly all.
+		length := plainLength(word)
+		allowed := min(length/3, 3)
+		if max(typedLength-length, length-typedLength) > allowed {
 			continue
 		}
-		distance := levenshtein.ComputeDistance(typed, plain)
+		distance := levenshtein.ComputeDistance(normalize(typed), normalize(word))
 		if distance <= allowed && (closest == "" || distance < nearest) {
 			closest, nearest = word, distance
 		}
@@ -26,9 +26,21 @@ func Closest(typed string, known ...string) (closest string) {
 	return closest
 }
 
+func isSeparator(r rune) bool { return r == '-' || r == '_' || r == '.' || r == ' ' }
+
+// plainLength counts the characters that normalize keeps.
+func plainLength(word string) (length int) {
+	for _, r := range word {
+		if !isSeparator(r) {
+			length++
+		}
+	}
+	return length
+}
+
 func normalize(word string) string {
 	return strings.Map(func(r rune) rune {
-		if strings.ContainsRune("-_. ", r) {
+		if isSeparator(r) {
 			return -1
 		}
 		return r
