@@ -27,6 +27,8 @@ type Progress struct {
 	// Schedule has been in force since ScheduleSince. It is empty while the volume has none.
 	Schedule      string
 	ScheduleSince time.Time
+	// SourceKind is the kind of the object that Schedule comes from.
+	SourceKind string
 }
 
 // Deadline returns the one that OverdueSince stands for, unless there has been a success since.
@@ -41,6 +43,7 @@ func (r Record) Deadline(lastSuccess time.Time) timing.Deadline {
 type Keys struct {
 	lastSuccess, overdueSince, volumeHandle string
 	nextRunAfter, schedule, scheduleSince   string
+	sourceKind                              string
 }
 
 // KeysOf returns the keys of an operation, such as keyrotation.
@@ -53,6 +56,7 @@ func KeysOf(operation string) Keys {
 		volumeHandle:  prefix + "volume-handle",
 		schedule:      prefix + "last-schedule",
 		scheduleSince: prefix + "last-schedule-since",
+		sourceKind:    prefix + "last-schedule-source",
 	}
 }
 
@@ -73,6 +77,7 @@ func (k Keys) Read(pv *caches.PV, now time.Time) Record {
 			NextRunAfter:  timing.Parse(pv.Annotations.Get(k.nextRunAfter), limit),
 			Schedule:      pv.Annotations.Get(k.schedule),
 			ScheduleSince: timing.Parse(pv.Annotations.Get(k.scheduleSince), limit),
+			SourceKind:    pv.Annotations.Get(k.sourceKind),
 		},
 	}
 }
@@ -96,6 +101,7 @@ func (k Keys) Write(pv *caches.PV, record Record, reason string) reconcile.Chang
 		change.Set(timeOrRemove(progress.NextRunAfter), "metadata", "annotations", k.nextRunAfter)
 		change.Set(progress.Schedule, "metadata", "annotations", k.schedule)
 		change.Set(timeOrRemove(progress.ScheduleSince), "metadata", "annotations", k.scheduleSince)
+		change.Set(progress.SourceKind, "metadata", "annotations", k.sourceKind)
 	}
 	return change
 }

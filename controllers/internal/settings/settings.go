@@ -106,7 +106,7 @@ func (p *parser) parsePrecedence() {
 	default:
 		if v.Precedence == precedence.Unknown {
 			v.PrecedenceFrom = "ConfigMap " + p.key + " has no good value"
-			p.invalid(precedenceKey, allowed, "no CronJob is written until it is fixed")
+			p.invalid(precedenceKey, allowed, "no CronJob is written and no snapshot is taken until it is fixed")
 		} else {
 			v.PrecedenceFrom = "the last good value of ConfigMap " + p.key
 			p.invalid(precedenceKey, allowed, fmt.Sprintf("the last good value, %s, stays in force", v.Precedence))

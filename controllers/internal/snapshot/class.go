@@ -81,7 +81,8 @@ func (r rules) resolveClass(d *reconcile.Decision, v view, resolved precedence.R
 	return name, nil
 }
 
-// defaultClass returns a driver's default class, or else its only one. The problem has the driver as its subject.
+// defaultClass returns a driver's default class, or else its only one. If there is none, problem completes the
+// sentence "the driver ...".
 func defaultClass(classes []*snapshotClass, driver string) (name, problem string) {
 	var all, defaults []string
 	for _, class := range classes {

@@ -84,7 +84,7 @@ func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
 		if after == nil || after.UID != before.UID {
 			c.observed.forget(before)
 		}
-		// The snapshot that it waited for may have been spared only for that.
+		// The PVC may no longer be Pending, so the snapshot that it was restored from may now be pruned.
 		if source := c.snapshots.Get(before.PendingFrom); source != nil && source.pvc() != "" {
 			enqueue(source.pvcKey(), reconcile.Low)
 		}
@@ -102,7 +102,7 @@ func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
 	}
 }
 
-// observe passes a snapshot on, and enqueues its PVC, if it is one of ours and that PVC exists.
+// observe calls note for one of our snapshots, and enqueues its PVC. It does nothing if that PVC is gone.
 func (c *Controller) observe(
 	s *volumeSnapshot, note func(*caches.PVC, *volumeSnapshot, time.Time), enqueue reconcile.Enqueue,
 ) {
@@ -163,7 +163,9 @@ func (c *Controller) view(sourceView sources.View) view {
 	}
 	v.pendingPVCFrom = func(key string) (first string) {
 		for _, pending := range c.pvcs.By(caches.ByPendingFrom, key) {
-			first = min(cmp.Or(first, pending.Key), pending.Key)
+			if first == "" || pending.Key < first {
+				first = pending.Key
+			}
 		}
 		return first
 	}

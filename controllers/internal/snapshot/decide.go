@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/lastrun"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/precedence"
@@ -73,7 +74,8 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 	switch obstacle := v.Obstacle(); {
 	case obstacle != "":
 		d.AddFact("Outcome", "%s", obstacle)
-		return d, timing.Overdue{}
+		overdue := r.overdueWhileWaiting(&d, v)
+		return d, overdue
 	case v.Driver() == "":
 		if v.PVC.Annotations.Has(r.precedence.ScheduleKey) {
 			r.precedence.WarnOfNoDriver(&d, v.PV.Name)
@@ -91,7 +93,7 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 	h := historyOf(v)
 	record := r.nextRecord(v, resolved, h)
 	r.writeRecord(&d, v, record)
-	overdue := r.overdue(v, resolved, h, record)
+	overdue := r.overdue(v, h, record)
 	// A schedule has missed nothing from before it was set.
 	h.lastTaken = timing.Latest(h.lastTaken, record.Progress.ScheduleSince)
 	wakeUps := []time.Time{overdue.Next}
@@ -107,6 +109,14 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 		d.State, d.Runs.State = stateInvalid, reconcile.RunsInvalid
 		d.AddFact("Outcome", "nothing is taken or pruned, as the schedule of %s is invalid", resolved.Winner.Name())
 		describeSnapshots(&d, h, nil, "there is no valid schedule")
+	case awaitsClass(v, resolved):
+		d.AddFact("Outcome", "nothing is taken or pruned, as the schedule came from a StorageClass that is missing")
+		d.WarnOnce(decision.Finding{
+			Reason:  "ScheduleIgnored",
+			Message: "The StorageClass " + v.PVC.Class + " is missing, so its snapshot schedule is not run",
+			Remedy:  "Create it again, or give its PVCs a schedule by an annotation or an Enforce policy.",
+		})
+		describeSnapshots(&d, h, nil, "the StorageClass is missing")
 	case resolved.Schedule == nil:
 		d.State, d.Runs.State = stateUnscheduled, reconcile.RunsUnscheduled
 		d.AddFact("Outcome", "no snapshots, as %s", r.precedence.Why(resolved))
@@ -118,6 +128,19 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 	lastrun.Describe(&d, h.lastSuccess, overdue)
 	d.RecheckAfter = timing.Until(v.now, append(wakeUps, d.Runs.NextRun)...)
 	return d, overdue
+}
+
+// overdueWhileWaiting goes by the PV's record alone, so that settings or policies which cannot be read do not hide that
+// no snapshot is taken.
+func (r rules) overdueWhileWaiting(d *reconcile.Decision, v view) timing.Overdue {
+	if v.OwnPV() == nil || v.PVC.Deleting {
+		return timing.Overdue{}
+	}
+	h := historyOf(v)
+	overdue := r.overdue(v, h, v.record)
+	lastrun.Describe(d, h.lastSuccess, overdue)
+	d.RecheckAfter = timing.Until(v.now, overdue.Next)
+	return overdue
 }
 
 // decideForSchedule is for a PVC with a valid schedule.

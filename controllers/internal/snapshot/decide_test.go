@@ -15,6 +15,7 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy/v1alpha1"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/precedence"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 )
 
@@ -63,6 +64,16 @@ func hadSchedule(schedule string) edit {
 		c.onPV = with(c.onPV, Prefix+"/last-schedule-since", june(1).Format(time.RFC3339))
 	}
 }
+
+// hadScheduleOf is hadSchedule for one that came from a kind of object.
+func hadScheduleOf(kind, schedule string) edit {
+	return func(c *cluster) {
+		hadSchedule(schedule)(c)
+		c.onPV = with(c.onPV, Prefix+"/last-schedule-source", kind)
+	}
+}
+
+func classMissing(c *cluster) { c.classMissing = true }
 
 func named(name string) func(*snapshotv1.VolumeSnapshot) {
 	return func(obj *snapshotv1.VolumeSnapshot) { obj.Name = name }
@@ -150,6 +161,32 @@ func TestCreating(t *testing.T) {
 		"it has not been ready for a day":      {[]edit{taken(9, 9, "2")}, "+10 SnapshotFailed"},
 		"a name from the future delays no run": {[]edit{recorded(9), taken(20, 20, "2", ready)}, "+10"},
 	})
+}
+
+func TestAMissingStorageClass(t *testing.T) {
+	hourly := withPolicy("", v1alpha1.Snapshot{Operation: v1alpha1.Operation{Schedule: new("@hourly")}})
+	testDecisions(t, map[string]decideCase{
+		"a new interval starts now": {[]edit{classMissing, onPVC(ScheduleKey, "@every 24h")}, ""},
+		"so does a new schedule":    {[]edit{classMissing, onPVC(ScheduleKey, "@daily")}, ""},
+		"and a new policy":          {[]edit{classMissing, hourly}, ""},
+		"a policy that was in force stays so": {
+			[]edit{classMissing, hourly, hadScheduleOf("VolumePolicy", "@hourly")}, "+10",
+		},
+		"a policy does not take the place of the class": {
+			[]edit{classMissing, hourly, hadScheduleOf("StorageClass", "@daily"), taken(1, 9, "2", ready)},
+			"ScheduleIgnored",
+		},
+		"the PVC does": {
+			[]edit{classMissing, onPVC(ScheduleKey, "@daily"), hadScheduleOf("StorageClass", "@daily")}, "+10",
+		},
+	})
+}
+
+func TestAScheduleWithNothingToCountFromStartsNow(t *testing.T) {
+	d := decideAtNoon(t, func(c *cluster) { c.onPV = with(c.onPV, Prefix+"/last-schedule", "@daily") })
+	if got := summarize(d); got != "" || len(changesWith(d, decision.Patch)) != 1 {
+		t.Errorf("got %q with the changes %v, want only a new record", got, d.PlainChanges())
+	}
 }
 
 func TestTheClass(t *testing.T) {
@@ -265,6 +302,12 @@ func TestOverdue(t *testing.T) {
 			[]edit{recorded(8), hadSchedule("@daily"), onPVC(ScheduleKey, "@yearly")}, june(9),
 		},
 		"nor does an invalid one": {[]edit{recorded(8), hadSchedule("@daily"), onPVC(ScheduleKey, "x")}, june(9)},
+		"nor does an unknown precedence": {
+			[]edit{recorded(8), hadSchedule("@daily"), func(c *cluster) { c.order = precedence.Unknown }}, june(9),
+		},
+		"nor does a missing StorageClass": {
+			[]edit{recorded(8), hadScheduleOf("StorageClass", "@daily"), classMissing}, june(9),
+		},
 		"past the maxAge": {
 			[]edit{taken(10, 10, "2", ready), withPolicy("", maxAge)}, june(10).Add(6 * time.Hour),
 		},

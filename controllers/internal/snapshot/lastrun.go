@@ -20,23 +20,35 @@ func (r rules) nextRecord(v view, resolved precedence.Result, h history) lastrun
 	record.LastSuccess, record.Progress.NextRunAfter = h.lastSuccess, h.lastReady
 	record.OverdueSince = v.record.Deadline(h.lastSuccess).Due
 
-	var schedule string
-	if resolved.Schedule != nil {
-		schedule = resolved.Schedule.Text
+	// A typing mistake does not replace the schedule, and neither does a StorageClass that is being re-created.
+	if resolved.Invalid || awaitsClass(v, resolved) {
+		return record
 	}
-	old := v.record.Progress
+
+	old, progress := v.record.Progress, &record.Progress
+	progress.Schedule, progress.SourceKind = "", ""
+	if resolved.Schedule != nil {
+		progress.Schedule = resolved.Schedule.Text
+		progress.SourceKind = resolved.Winner.Object.Kind
+	}
+	hasStart := !old.ScheduleSince.IsZero() || !h.lastTaken.IsZero()
 	switch {
-	case schedule == old.Schedule, resolved.Invalid, resolved.ClassMissing:
-		// A typing mistake does not replace the schedule, and neither does a StorageClass that is being re-created.
-	case old.Schedule == "" && old.ScheduleSince.IsZero() && !h.lastTaken.IsZero():
+	case progress.Schedule == old.Schedule && (hasStart || old.Schedule == ""):
+	case old.Schedule == "" && old.ScheduleSince.IsZero() && hasStart:
 		// The PV has lost its record, so the snapshots are all there is to go by.
-		record.Progress.Schedule = schedule
 	default:
 		missed := timing.OverdueAt(v.knownSince, r.scheduleDeadline(v, old, h))
 		record.OverdueSince = timing.Earliest(record.OverdueSince, missed.Since)
-		record.Progress.Schedule, record.Progress.ScheduleSince = schedule, v.knownSince
+		progress.ScheduleSince = v.knownSince
 	}
 	return record
+}
+
+// awaitsClass reports whether the schedule came from a StorageClass that is missing, and no stronger source has one. A
+// PVC may name a class that never existed, so its absence alone says nothing.
+func awaitsClass(v view, resolved precedence.Result) bool {
+	return resolved.ClassMissing && (resolved.Winner == nil || resolved.Winner.IsDefault()) &&
+		v.record.Progress.SourceKind == reconcile.StorageClassKind().Kind
 }
 
 // writeRecord adds the change that gives the PV a record, unless it has that already.
@@ -45,7 +57,8 @@ func (r rules) writeRecord(d *reconcile.Decision, v view, record lastrun.Record)
 	reason := "a snapshot is ready"
 	switch {
 	case hasSucceeded, record.Progress.NextRunAfter.After(v.record.Progress.NextRunAfter):
-	case record.Progress.Schedule != v.record.Progress.Schedule:
+	case record.Progress.Schedule != v.record.Progress.Schedule,
+		!record.Progress.ScheduleSince.Equal(v.record.Progress.ScheduleSince):
 		reason = "the volume's snapshot schedule has changed"
 	default:
 		return
@@ -61,15 +74,10 @@ func (r rules) writeRecord(d *reconcile.Decision, v view, record lastrun.Record)
 	d.Changes = append(d.Changes, change)
 }
 
-func (r rules) overdue(v view, resolved precedence.Result, h history, record lastrun.Record) timing.Overdue {
-	progress := record.Progress
-	if resolved.Schedule != nil {
-		progress.Schedule = resolved.Schedule.Text
-	} else if !resolved.Invalid {
-		progress.Schedule = ""
-	}
+// overdue checks a volume against the schedule in its record, an earlier one that it missed, and a policy's maxAge.
+func (r rules) overdue(v view, h history, record lastrun.Record) timing.Overdue {
 	return timing.OverdueAt(v.now,
-		v.MaxAgeDeadline(h.lastSuccess), r.scheduleDeadline(v, progress, h), record.Deadline(h.lastSuccess))
+		v.MaxAgeDeadline(h.lastSuccess), r.scheduleDeadline(v, record.Progress, h), record.Deadline(h.lastSuccess))
 }
 
 // scheduleDeadline returns by when a schedule, which may be empty, must have had another success.

@@ -34,7 +34,8 @@ func (o *observations) update(pvc *caches.PVC, change func(*runs)) {
 // taken is for a snapshot that the cache may not have yet.
 func (o *observations) taken(pvc *caches.PVC, scheduled time.Time) {
 	o.update(pvc, func(r *runs) {
-		r.lastTaken, r.lastCreated = timing.Latest(r.lastTaken, scheduled), scheduled
+		r.lastTaken = timing.Latest(r.lastTaken, scheduled)
+		r.lastCreated = scheduled
 	})
 }
 
@@ -47,7 +48,9 @@ func (o *observations) deleted(pvc *caches.PVC, s *volumeSnapshot, now time.Time
 	o.update(pvc, func(r *runs) {
 		r.add(s, now)
 		if r.lastTaken.Equal(s.scheduled.Time()) {
-			r.lastTaken, r.lastSeen, r.lastCreated = r.lastReady, r.lastReady, time.Time{}
+			r.lastTaken = r.lastReady
+			r.lastSeen = r.lastReady
+			r.lastCreated = time.Time{}
 		}
 	})
 }

@@ -122,8 +122,7 @@ func TestWhichKeepCounts(t *testing.T) {
 		},
 		"the recorded one while its StorageClass is missing": {
 			[]edit{
-				nine, func(c *cluster) { c.classMissing = true },
-				withPolicy("", v1alpha1.Snapshot{Operation: daily, Keep: &v1alpha1.Keep{Last: 1}}),
+				nine, classMissing, withPolicy("", v1alpha1.Snapshot{Operation: daily, Keep: &v1alpha1.Keep{Last: 1}}),
 			}, "-1",
 		},
 		"days are those of the schedule's zone": { // Midnight UTC on Monday is Sunday in Denver.
