@@ -327,6 +327,19 @@ func TestFind(t *testing.T) {
 			want:     "b c pv-0=",
 			wantNote: "it is in use",
 		},
+		"a released PV whose disk may be in a scope that was not listed": {
+			change: func(s *scene) {
+				s.addReleased(v1.VolumeReleased, 2*day)
+				s.failNorth(1, pluginsdk.Errorf(pluginsdk.PermissionDenied, "denied"))
+			},
+			want:      "c pv-0=",
+			wantError: "denied",
+		},
+		"an ambiguous released PV": {
+			change:    func(s *scene) { s.addReleased(v1.VolumeReleased, 2*day).Spec.CSI.VolumeHandle = "acme:a c" },
+			want:      "b pv-0=",
+			wantError: "is ambiguous",
+		},
 		"a released PV whose disk has a new PV": {
 			change: func(s *scene) {
 				s.addReleased(v1.VolumeReleased, 2*day)

@@ -39,7 +39,7 @@ func (r *Report) addReleased(v *view, query Query) {
 			r.Notes = append(r.Notes, fmt.Sprintf("Keep the disk of %s: the cloud says that it is in use.", vol))
 			orphan.ID = ""
 		}
-		if !v.knowsAllUsers(vol.provider) {
+		if !v.knowsAllUsers(vol.provider) || v.mayHaveMissed(vol.provider, orphan.ID) || vol.identity.Ambiguity != "" {
 			orphan.ID = ""
 		}
 		r.Orphans = append(r.Orphans, orphan)
@@ -51,6 +51,12 @@ func (r *Report) addReleased(v *view, query Query) {
 func (v *view) knowsAllUsers(provider string) bool {
 	failed := func(l *listing) bool { return l.provider == provider && (len(l.scopes) == 0 || l.unidentified != nil) }
 	return len(v.unreadable) == 0 && !slices.ContainsFunc(v.listings, failed)
+}
+
+// mayHaveMissed reports whether a disk could be in a scope whose listing has failed, and be attached there.
+func (v *view) mayHaveMissed(provider, id string) bool {
+	failed := func(l *listing) bool { return l.provider == provider && len(l.failures) > 0 }
+	return !v.isListed(id) && slices.ContainsFunc(v.listings, failed)
 }
 
 func isReleased(vol *volume) bool {
