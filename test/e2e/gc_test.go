@@ -120,6 +120,39 @@ spec:
 	}
 }
 
+func TestAPlanThatCannotCheckAChildFails(t *testing.T) {
+	w := start(t)
+	app := w.Owner("shop/app")
+	app.Simple("ConfigMap", "old", 1)
+	app.Simple("ConfigMap", "new", 2)
+	app.Commit(2)
+	wantIncomplete := func(kubeconfig, text string) {
+		t.Helper()
+		result := w.Run("plan", "--controllers=gc", "--gc-namespaces=shop", "--kubeconfig="+kubeconfig)
+		if result.Status != 1 || !strings.Contains(result.Stdout, text) {
+			t.Errorf("got %+v, want the status 1 and %q", result, text)
+		}
+	}
+	wantIncomplete(w.Account("lister", h.Rule("*", "*", "list")), "you may not get configmaps")
+
+	t.Log("a type cannot be listed, as its conversion webhook is down")
+	const crd = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+  metadata: {name: widgets.example.com},
+  spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets},
+    conversion: {strategy: Webhook,
+      webhook: {conversionReviewVersions: [v1], clientConfig: {url: "https://127.0.0.1:1"}}},
+    versions: [
+      {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}},
+      {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}]}}`
+	w.Apply(crd)
+	h.Eventually(t, func() error {
+		return w.Kube.Discovery().RESTClient().Post().AbsPath("/apis/example.com/v1/namespaces/shop/widgets").
+			Body([]byte(`{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "one"}}`)).
+			Do(t.Context()).Error()
+	})
+	wantIncomplete(w.Account("reader", h.Rule("*", "*", "get,list")), "listing widgets.example.com")
+}
+
 func TestTheExampleOperator(t *testing.T) {
 	w := start(t)
 	w.Namespace("shop")

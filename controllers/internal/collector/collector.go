@@ -4,6 +4,7 @@
 package collector
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ const Name = "gc"
 // wrote a wrong one, and a few of those must not hide the correct one.
 const maxOwnerReads = 3
 
-var errNotPermitted = errors.New("the permission to get it is missing, or its kind is not served")
+var errNotPermitted = errors.New("the permission to get it is missing, or the API server does not have its kind")
 
 // collector has the reads that the controller, a plan and the library share.
 type collector struct {
@@ -75,10 +76,12 @@ func (c *collector) view(ctx context.Context, r *review, children, through []*ch
 			v.missingPermission = nil
 			return v, nil
 		case apierrors.IsNotFound(err):
-			v.whyUnread, err = "its owner is gone, which leaves it to Kubernetes' own garbage collector", nil
+			v.whyUnread = "its owner is gone, which leaves it to Kubernetes' own garbage collector"
+			err = nil
 		case errors.Is(err, errNotPermitted):
 			v.whyUnread = fmt.Sprintf("its owner, a %s of %s, cannot be read: %v", ref.Kind, ref.APIVersion, err)
-			v.missingPermission, err = permissionToGet(v.ownerKind, child.namespace), nil
+			v.missingPermission = permissionToGet(v.ownerKind, child.namespace)
+			err = nil
 		case err != nil:
 			v.whyUnread = "its owner cannot be read: " + err.Error()
 		}
@@ -86,7 +89,7 @@ func (c *collector) view(ctx context.Context, r *review, children, through []*ch
 	return v, err
 }
 
-// permissionToGet returns nil for a kind that is not served.
+// permissionToGet returns nil for a kind that discovery does not list.
 func permissionToGet(kind *apiType, namespace string) *permissions.Permission {
 	if kind == nil {
 		return nil
@@ -108,8 +111,8 @@ func (c *collector) readOwner(
 	if !kind.namespaced {
 		namespace = ""
 		get := authorizationv1.ResourceAttributes{Verb: "get", Group: kind.Group, Resource: kind.Resource}
-		if !c.checkAccess(ctx, r, get) {
-			return nil, errNotPermitted
+		if allowed, err := c.checkAccess(ctx, r, get); !allowed {
+			return nil, cmp.Or(err, errNotPermitted)
 		}
 	}
 	client := c.metadata.Resource(kind.GroupVersionResource()).Namespace(namespace)

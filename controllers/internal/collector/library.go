@@ -62,7 +62,7 @@ func (l *Library) Commit(ctx context.Context, namespace string, ref metav1.Owner
 func (l *Library) Collect(ctx context.Context, namespace string, ref metav1.OwnerReference) (int, error) {
 	selector, err := labels.ValidatedSelectorFromSet(labels.Set{OwnerLabel: string(ref.UID)})
 	if err != nil {
-		return 0, err
+		return 0, fmt.Errorf("selecting by the owner's UID: %w", err)
 	}
 	r := l.review(ctx, namespace)
 	problems, index := []error{r.err}, newChildIndex()

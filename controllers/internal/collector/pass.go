@@ -57,7 +57,7 @@ func (c *collector) decidePass(v view, review func() *review, index *childIndex)
 	return d
 }
 
-// verify waits for the deletion's turn under the rate limit, and then checks that it is still permitted and justified.
+// verify waits for the rate limiter, and then checks that it is still permitted and justified.
 // The child itself needs no read, as the deletion has its resourceVersion as a precondition.
 func (p *pass) verify(ctx context.Context, object decision.Object) error {
 	if p.aborted != nil {
@@ -69,10 +69,12 @@ func (p *pass) verify(ctx context.Context, object decision.Object) error {
 	}
 	p.aborted = p.deletionRate.Wait(ctx)
 	if p.aborted == nil && p.env.Clock.Since(p.ownerReadAt) > maxConfirmationAge {
-		p.ownerReadAt, p.aborted = p.env.Clock.Now(), p.confirmOwner(ctx, r)
+		p.ownerReadAt = p.env.Clock.Now() // This comes first, so that a slow read counts as old.
+		p.aborted = p.confirmOwner(ctx, r)
 	}
 	if p.aborted == nil && p.env.Clock.Since(p.childReadAt) > maxConfirmationAge {
-		p.childReadAt, p.aborted = p.env.Clock.Now(), p.confirmCurrentChild(ctx, r)
+		p.childReadAt = p.env.Clock.Now()
+		p.aborted = p.confirmCurrentChild(ctx, r)
 	}
 	return p.aborted
 }
@@ -130,6 +132,10 @@ func (p *pass) mayRecord(ctx context.Context, event reconcile.Event) bool {
 	if !r.allows("", "events", "create") || (event.Type == decision.Warning && !r.allows("", "events", "get")) {
 		return false
 	}
+	if event.On.Namespace != "" {
+		return true
+	}
 	inDefault := authorizationv1.ResourceAttributes{Verb: "create", Resource: "events", Namespace: "default"}
-	return event.On.Namespace != "" || p.checkAccess(ctx, r, inDefault)
+	allowed, _ := p.checkAccess(ctx, r, inDefault) // After an error, the Event is left out.
+	return allowed
 }

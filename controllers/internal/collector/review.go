@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -35,6 +34,8 @@ type apiType struct {
 	reconcile.Kind
 	namespaced                           bool
 	canGet, canList, canWatch, canDelete bool
+	// supportsDelete says that discovery lists the verb, whatever our permissions.
+	supportsDelete bool
 }
 
 // review is what we may do in one namespace. Only refused and accessChecks change after it is made.
@@ -42,7 +43,7 @@ type review struct {
 	at    time.Time
 	rules []rbacv1.PolicyRule
 	types map[schema.GroupKind]*apiType
-	// gaps say what the rules review and discovery could not tell.
+	// gaps say why the rules review or discovery is incomplete.
 	gaps []string
 	// err is set when no review has succeeded yet.
 	err error
@@ -113,12 +114,13 @@ func (r *review) addType(version schema.GroupVersion, resource metav1.APIResourc
 		return slices.Contains(resource.Verbs, verb) && r.allows(version.Group, resource.Name, verb)
 	}
 	t := &apiType{
-		Kind:       reconcile.Kind{GroupVersionKind: version.WithKind(resource.Kind), Resource: resource.Name},
-		namespaced: resource.Namespaced,
-		canGet:     can("get"),
-		canList:    can("list"),
-		canWatch:   can("watch"),
-		canDelete:  can("delete"),
+		Kind:           reconcile.Kind{GroupVersionKind: version.WithKind(resource.Kind), Resource: resource.Name},
+		namespaced:     resource.Namespaced,
+		canGet:         can("get"),
+		canList:        can("list"),
+		canWatch:       can("watch"),
+		canDelete:      can("delete"),
+		supportsDelete: slices.Contains(resource.Verbs, "delete"),
 	}
 	// Some groups serve a kind under a second name that cannot be listed.
 	if other := r.types[t.GroupKind()]; other == nil || (!other.canList && slices.Contains(resource.Verbs, "list")) {
@@ -153,86 +155,18 @@ func (c *collector) requestReview(ctx context.Context, namespace string) (*revie
 
 // checkAccess is for a permission outside the namespace, as on a cluster-scoped owner. A rules review shows a
 // RoleBinding's rules as if they held there too. Each permission is asked for once for each review.
-func (c *collector) checkAccess(ctx context.Context, r *review, attributes authorizationv1.ResourceAttributes) bool {
+func (c *collector) checkAccess(
+	ctx context.Context, r *review, attributes authorizationv1.ResourceAttributes,
+) (bool, error) {
 	if allowed, asked := r.accessChecks.Load(attributes); asked {
-		return allowed.(bool)
+		return allowed.(bool), nil
 	}
 	question := &authorizationv1.SelfSubjectAccessReview{}
 	question.Spec.ResourceAttributes = &attributes
 	answer, err := c.authorization.SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
-	allowed := err == nil && answer.Status.Allowed
-	if ctx.Err() == nil {
-		r.accessChecks.Store(attributes, allowed)
-	}
-	return allowed
-}
-
-// Reviews caches what we may do, so that it is asked at most once a minute for a namespace. It outlives a term as
-// leader, and its zero value is ready.
-type Reviews struct {
-	mu          sync.Mutex
-	byNamespace map[string]*reviewEntry
-	sweptAt     time.Time
-}
-
-type reviewEntry struct {
-	// usedAt needs the lock of Reviews.
-	usedAt time.Time
-	// lock guards review. It is a channel, so that a caller whose context ends can stop waiting for it.
-	lock   chan struct{}
-	review *review
-}
-
-func (rs *Reviews) entry(namespace string, now time.Time) *reviewEntry {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	if now.Sub(rs.sweptAt) >= reviewInterval {
-		rs.sweptAt = now
-		maps.DeleteFunc(rs.byNamespace, func(_ string, e *reviewEntry) bool {
-			return now.Sub(e.usedAt) > reviewRetention
-		})
-	}
-	if rs.byNamespace == nil {
-		rs.byNamespace = map[string]*reviewEntry{}
-	}
-	if rs.byNamespace[namespace] == nil {
-		rs.byNamespace[namespace] = &reviewEntry{lock: make(chan struct{}, 1)}
-	}
-	rs.byNamespace[namespace].usedAt = now
-	return rs.byNamespace[namespace]
-}
-
-// get returns a namespace's review, and requests a new one if the last is a minute old. A request that fails counts
-// too, and leaves the permissions as they were, unless it failed because this caller's context ended.
-func (rs *Reviews) get(
-	ctx context.Context, namespace string, now time.Time, request func(context.Context, string) (*review, error),
-) *review {
-	e := rs.entry(namespace, now)
-	select {
-	case e.lock <- struct{}{}:
-		defer func() { <-e.lock }()
-	case <-ctx.Done():
-		return &review{at: now, err: ctx.Err()}
-	}
-	last := e.review
-	if last != nil && now.Sub(last.at) < reviewInterval {
-		return last
-	}
-
-	next, err := request(ctx, namespace)
 	if err != nil {
-		next = &review{at: now, gaps: []string{err.Error()}, err: err}
-		if ctx.Err() != nil {
-			return next
-		}
-		if last != nil && last.err == nil {
-			next.rules, next.types, next.err = last.rules, last.types, nil
-			for kind := range last.refused.Range {
-				next.refused.Store(kind, true)
-			}
-		}
+		return false, fmt.Errorf("checking the permission to %s %s: %w", attributes.Verb, attributes.Resource, err)
 	}
-	next.at = now
-	e.review = next
-	return next
+	r.accessChecks.Store(attributes, answer.Status.Allowed)
+	return answer.Status.Allowed, nil
 }

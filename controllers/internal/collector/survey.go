@@ -2,6 +2,7 @@ package collector
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -25,7 +26,7 @@ func NewSurvey(env *reconcile.Env) (*Survey, error) {
 	}
 	namespaces := newNamespaceCaches(c)
 	if only := env.Caches.Namespace(); only != "" {
-		isCollected := namespaces[only] != nil || namespaces["*"] != nil
+		isCollected := namespaces[only] != nil || namespaces[allNamespaces] != nil
 		namespaces = namespaceCaches{}
 		if isCollected {
 			namespaces[only] = newNamespaceCache(c, only)
@@ -42,7 +43,15 @@ func (s *Survey) Sync(ctx context.Context) error {
 			return r.err
 		}
 		n.current.Store(r)
-		n.listTypes(ctx, r, r.listable())
+		types := r.listable()
+		listed := n.listTypes(ctx, r, types)
+		mayHideChildren := func(t *apiType) bool {
+			_, isListed := listed[t]
+			return !isListed && t.supportsDelete
+		}
+		if slices.ContainsFunc(types, mayHideChildren) {
+			return fmt.Errorf("looking for children in %s: %s", n.name, strings.Join(n.gaps, "; "))
+		}
 	}
 	return nil
 }
@@ -59,6 +68,9 @@ func (s *Survey) Decide(ctx context.Context, key string) (reconcile.Decision, er
 	}
 	owned := slices.DeleteFunc(slices.Clone(children), func(c *child) bool { return !c.isOwned() })
 	v, err := s.view(ctx, n.current.Load(), children, owned)
+	if err == nil && v.missingPermission != nil && len(s.allowed.candidates(owned)) > 0 {
+		err = fmt.Errorf("you may not get %s", v.missingPermission.Resource)
+	}
 	d := s.allowed.decide(v)
 	if err != nil {
 		d.Incomplete = true
