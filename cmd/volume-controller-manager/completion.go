@@ -110,15 +110,6 @@ func (o *options) pvcNames(command *cobra.Command) []string {
 	return o.objectNames(command, "persistentvolumeclaims", o.namespaceOf(command))
 }
 
-// namespaceOf returns a command's --namespace, or else the namespace of the kubeconfig context.
-func (o *options) namespaceOf(command *cobra.Command) string {
-	if namespace := command.Flag("namespace").Value.String(); namespace != "" {
-		return namespace
-	}
-	namespace, _, _ := o.kubeconfig(manager.Inspect).Namespace() // Connecting reports an invalid kubeconfig.
-	return namespace
-}
-
 // objectNames lists a resource of the core group. It returns nothing after an error, as a completion cannot show one.
 func (o *options) objectNames(command *cobra.Command, resource, namespace string) (names []string) {
 	cluster, err := o.kubeconfig(manager.Inspect).ClientConfig()

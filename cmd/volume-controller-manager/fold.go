@@ -50,7 +50,8 @@ func groupBy(entries []entry, key func(entry) string) (groups [][]entry) {
 	for _, e := range entries {
 		k := key(e)
 		if _, known := index[k]; !known {
-			index[k], groups = len(groups), append(groups, nil)
+			index[k] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[index[k]] = append(groups[index[k]], e)
 	}

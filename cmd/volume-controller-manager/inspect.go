@@ -35,7 +35,7 @@ func (f *format) String() string { return f.name }
 func (*format) Type() string     { return "string" }
 
 func (f *format) Set(name string) error {
-	if name != "table" && !slices.Contains(f.allowed, name) { // That is an older name for text.
+	if name != "table" && !slices.Contains(f.allowed, name) { // "table" is an older name for "text".
 		return fmt.Errorf("it must be one of %s", strings.Join(f.allowed, ", "))
 	}
 	f.name = name

@@ -180,16 +180,10 @@ func printOrphansCSV(out io.Writer, all []orphans.Orphan) error {
 	for header := range strings.FieldsSeq(headers) {
 		table.Columns = append(table.Columns, output.Column{Header: header})
 	}
-	timestamp := func(t metav1.Time) string {
-		if t.IsZero() {
-			return ""
-		}
-		return t.UTC().Format(time.RFC3339)
-	}
 	for _, o := range all {
 		table.Rows = append(table.Rows, []string{
-			string(o.Kind), o.Provider, o.ID, o.Zone, strconv.FormatInt(o.SizeBytes, 10), timestamp(o.Created),
-			o.PV, o.Namespace, o.PVC, o.Cluster, timestamp(o.LastDetached), timestamp(o.Released),
+			string(o.Kind), o.Provider, o.ID, o.Zone, strconv.FormatInt(o.SizeBytes, 10), formatTime(o.Created.UTC()),
+			o.PV, o.Namespace, o.PVC, o.Cluster, formatTime(o.LastDetached.UTC()), formatTime(o.Released.UTC()),
 		})
 	}
 	return output.CSV(out, table)

@@ -129,7 +129,7 @@ type explanationLine struct {
 	name, value string
 }
 
-// explanationOf puts what is first, and then what would be.
+// explanationOf lists the current state first, and then the changes and findings.
 func explanationOf(d decision.Decision) (lines []explanationLine) {
 	add := func(style output.Style, name, value string) {
 		if value != "" {

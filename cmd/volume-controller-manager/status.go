@@ -57,10 +57,7 @@ and its problems. It needs only read permissions, and with --namespace only thos
 		if err := printStatus(command, status, format.name); err != nil {
 			return err
 		}
-		if err := flags.result(status); err != nil || !flags.detailedExitCode {
-			return err
-		}
-		return o.checkBinaries()
+		return flags.result(status, o.checkBinaries())
 	}
 	return command
 }
@@ -84,8 +81,8 @@ func (f statusFlags) parse() (manager.StatusOptions, error) {
 	return options, checkNamespace(f.namespace)
 }
 
-// result returns the error that sets the exit status.
-func (f statusFlags) result(status *decision.Status) error {
+// result returns the error that sets the exit status. missingBinary is nil if every provider has run.
+func (f statusFlags) result(status *decision.Status, missingBinary error) error {
 	found := status.Summary.Problems
 	if len(f.olderThan) > 0 {
 		found = status.Summary.Volumes
@@ -93,6 +90,8 @@ func (f statusFlags) result(status *decision.Status) error {
 	switch {
 	case len(status.Errors) > 0 || status.Summary.Incomplete > 0:
 		return errors.New("the status is incomplete, so there may be more problems")
+	case f.detailedExitCode && missingBinary != nil:
+		return missingBinary
 	case f.detailedExitCode && found > 0:
 		return errDetailedExitCode
 	}

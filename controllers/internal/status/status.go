@@ -31,6 +31,8 @@ type Report struct {
 	byPV, byPVC map[string]*row
 	// elsewhere has the Warnings about objects that belong to no volume.
 	elsewhere []string
+	// unattributed counts the checks that failed before they knew their object.
+	unattributed int
 }
 
 // NewReport returns a Report on volumes, as they were at a time.
@@ -74,6 +76,9 @@ func (r *Report) Add(name reconcile.Name, d *reconcile.Decision) {
 		row = r.byPV[d.Object.Name]
 	}
 	if row == nil {
+		if d.Incomplete && d.Object.Name == "" {
+			r.unattributed++
+		}
 		for _, finding := range d.Findings {
 			if finding.Type == decision.Warning {
 				r.elsewhere = append(r.elsewhere, fmt.Sprintf("%s: %s: %s", d.Object, finding.Reason, finding))
@@ -141,7 +146,8 @@ type Filter struct {
 
 // Rows returns the volumes that a filter selects, ordered by PVC and then by PV.
 func (r *Report) Rows(filter Filter) ([]decision.VolumeStatus, decision.StatusSummary) {
-	volumes, summary := []decision.VolumeStatus{}, decision.StatusSummary{Total: len(r.rows)}
+	volumes := []decision.VolumeStatus{}
+	summary := decision.StatusSummary{Total: len(r.rows), Incomplete: r.unattributed}
 	for _, row := range r.rows {
 		volume := r.export(row)
 		if row.unchecked {

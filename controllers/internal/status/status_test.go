@@ -106,3 +106,11 @@ func TestFilter(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailedCheckOfAnUnknownObjectMakesTheStatusIncomplete(t *testing.T) {
+	report := NewReport(nil, nil, now())
+	report.Add(reconcile.Name{}, &reconcile.Decision{Incomplete: true})
+	if _, summary := report.Rows(Filter{}); summary.Incomplete != 1 {
+		t.Errorf("got %+v", summary)
+	}
+}
