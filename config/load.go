@@ -109,6 +109,8 @@ func reword(err error) error {
 		"in Configuration", "at the top level",
 		"in Provider", "in an entry of providers",
 		"in PVLabel", "in pvLabel",
+		"in PVTag", "in pvTag",
+		"in Snapshot", "in snapshot",
 		"in Webhook", "in webhook",
 		"in Schedule", "in schedule",
 		"in Job", "in job",

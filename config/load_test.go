@@ -63,6 +63,8 @@ func TestInvalidFilesAreRejectedWithTheCause(t *testing.T) {
 		{header + "provider: []", `line 3: unknown key "provider" at the top level`},
 		{header + "Providers: []", `unknown key "Providers"`},
 		{header + "gc: {kinds: []}", `unknown key "kinds" in gc`},
+		{header + "pvTag: {labels: []}", `unknown key "labels" in pvTag`},
+		{header + "snapshot: {keep: 1}", `unknown key "keep" in snapshot`},
 		{header + "kind: again", `line 3: mapping key "kind" already defined at line 2`},
 		{header + "providers: aws", "line 3: the value must be a list"},
 		{header + "\tproviders: []", "line 2"},
