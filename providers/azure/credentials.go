@@ -16,7 +16,7 @@ import (
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
-// newCredential returns the one that azure.json describes, chosen as the CSI driver does, or else the default chain.
+// newCredential returns the credential that the CSI driver would choose from azure.json, or else the default chain.
 func newCredential(s settings, options azcore.ClientOptions) (azcore.TokenCredential, error) {
 	// Workload identity sets this, and so does a private cloud, where Microsoft's list of authorities is out of reach.
 	authority := os.Getenv("AZURE_AUTHORITY_HOST")

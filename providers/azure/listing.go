@@ -79,7 +79,8 @@ func (*Provider) IdentifyVolume(_ context.Context, pv *v1.PersistentVolume) (id 
 	if err != nil {
 		// The driver accepts anything in front of the resource ID.
 		handle, _ := handleOf(pv)
-		ref, id.Ambiguity = matchHandle(handleAnywhere, "/"+handle), err.Error()
+		ref = matchHandle(handleAnywhere, "/"+handle)
+		id.Ambiguity = err.Error()
 	}
 	if ref != nil {
 		id.IDs = []string{ref.id()}

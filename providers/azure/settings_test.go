@@ -102,3 +102,21 @@ func TestAWrongAzureJSONNamesTheKeyAndNoSecret(t *testing.T) {
 		}
 	}
 }
+
+// The file has a secret, which no error may quote, whatever is around it.
+func FuzzAzureJSON(f *testing.F) {
+	const secret = "s3cret-password"
+	f.Add(`{"subscriptionId": "00000000-0000-0000-0000-000000000000", "resourceGroup": "shop", `, `}`)
+	f.Add(`{"useManagedIdentityExtension": {`, `}}`)
+	f.Add("", "\ntenantId: [")
+	f.Fuzz(func(t *testing.T, before, after string) {
+		if strings.Contains(before+after, secret) {
+			return
+		}
+		path := h.WriteFile(t, "azure.json", before+`"aadClientSecret": "`+secret+`"`+after)
+		_, err := loadSettings(pluginsdk.Config{JSON: fmt.Appendf(nil, `{"configFile": %q}`, path)})
+		if strings.Contains(fmt.Sprint(err), secret) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

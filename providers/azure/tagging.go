@@ -13,11 +13,7 @@ import (
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
-const (
-	maxTags = 50
-	// maxTagAge is how old a listing may be that tags are taken from. Azure's reads lag for seconds anyway.
-	maxTagAge = 10 * time.Second
-)
+const maxTags = 50
 
 // ConvertTag implements [pluginsdk.VolumeTagger]. It gives the same tags as k8s-pvc-tagger.
 func (*Provider) ConvertTag(tag pluginsdk.Tag) (pluginsdk.Tag, error) {
@@ -51,7 +47,8 @@ func (p *Provider) GetTags(ctx context.Context, pv *v1.PersistentVolume) (plugin
 	if err != nil {
 		return pluginsdk.DiskTags{}, err
 	}
-	found, err := p.tagReads.Find(ctx, ref.scope(), ref.id(), time.Now().Add(-maxTagAge))
+	// An earlier listing will not do, as the manager reads just before a change to see whether a tag is still ours.
+	found, err := p.tagReads.Find(ctx, ref.scope(), ref.id(), time.Time{})
 	return pluginsdk.DiskTags{ID: ref.id(), Tags: found.tags, MaxTags: maxTags, IgnoresCase: true}, err
 }
 

@@ -95,7 +95,7 @@ func readEnvironment() (account, error) {
 // accountOf treats settings from elsewhere as the only cloud of a clouds.yaml.
 func accountOf(cloud clouds.Cloud, source string, keyOf func(string) string) (account, error) {
 	content, _ := yaml.Marshal(clouds.Clouds{Clouds: map[string]clouds.Cloud{"only": cloud}}) // Its types all encode.
-	return newAccount(source, keyOf,
+	return newAccount(source, keyOf, cloud.AuthInfo,
 		clouds.WithCloudsYAML(bytes.NewReader(content)),
 		clouds.WithCloudName("only"),
 		clouds.WithRegion(cloud.RegionName),
@@ -104,8 +104,10 @@ func accountOf(cloud clouds.Cloud, source string, keyOf func(string) string) (ac
 }
 
 // newAccount parses a cloud, and checks it. Its errors begin with source, and keyOf spells a key of clouds.yaml as that
-// source does.
-func newAccount(source string, keyOf func(string) string, options ...clouds.ParseOption) (a account, err error) {
+// source does. given is the cloud's auth as it was written.
+func newAccount(
+	source string, keyOf func(string) string, given *clouds.AuthInfo, options ...clouds.ParseOption,
+) (a account, err error) {
 	a.auth, a.endpoint, a.tls, err = clouds.Parse(options...)
 	if err != nil && strings.Contains(err.Error(), "TLS configuration") {
 		source += ": " + keyOf("cacert") + ", " + keyOf("cert") + " or " + keyOf("key")
@@ -118,7 +120,16 @@ func newAccount(source string, keyOf func(string) string, options ...clouds.Pars
 	hasApplicationCredential := cmp.Or(auth.ApplicationCredentialID, auth.ApplicationCredentialName) != ""
 	if hasApplicationCredential {
 		// It has its own project, and Keystone refuses a request that names one.
-		auth.Scope, auth.TenantID, auth.TenantName, auth.Password = &gophercloud.AuthScope{}, "", "", ""
+		auth.Scope = &gophercloud.AuthScope{}
+		auth.TenantID, auth.TenantName = "", ""
+		auth.Password = ""
+	}
+	// gophercloud falls back on domain_id even if the user's or the project's own domain is given by name.
+	if given.UserDomainName != "" {
+		auth.DomainID = given.UserDomainID
+	}
+	if given.ProjectDomainName != "" && auth.Scope != nil && auth.Scope.ProjectName != "" {
+		auth.Scope.DomainID = given.ProjectDomainID
 	}
 	// Files often give both the name and the ID of a domain or a user, and gophercloud refuses that.
 	preferID(auth.DomainID, &auth.DomainName)

@@ -109,6 +109,32 @@ func TestTheAuthMayBeInSecureYAML(t *testing.T) {
 	wantLookup(t, h.Must(configure(t, `{"cloudsFile": %q}`, path))(t), h.CinderVolumeID(0), "RegionOne nova")
 }
 
+func TestTheDomainsOfTheUserAndTheProjectWinOverTheGeneralOne(t *testing.T) {
+	for setting, content := range map[string]string{
+		"configFile": "[Global]\nauth-url=KEYSTONE\nusername=a\npassword=b\ntenant-name=c\n" +
+			"domain-id=general\nuser-domain-name=people\ntenant-domain-name=projects",
+		"cloudsFile": "clouds: {shop: {auth: {auth_url: 'KEYSTONE', username: a, password: b, project_name: c, " +
+			"domain_id: general, user_domain_name: people, project_domain_name: projects}}}",
+	} {
+		p, _, err := configureWith(t, setting, content, "http://127.0.0.1:1")
+		h.Check(t, err)
+		auth := p.account.auth
+		if auth.DomainID+auth.DomainName != "people" || auth.Scope.DomainID+auth.Scope.DomainName != "projects" {
+			t.Errorf("%s: got the user's domain %s%s, and %+v", setting, auth.DomainID, auth.DomainName, auth.Scope)
+		}
+	}
+}
+
+func TestACloudConfWinsOverTheCloudsYAMLThatItUses(t *testing.T) {
+	cloudsFile := h.WriteFile(t, "clouds.yaml", strings.Replace(horizonFile, "KEYSTONE", "http://127.0.0.1:1", 1))
+	content := "[Global]\nuse-clouds=true\ncloud=shop\ntenant-id=bank\npassword=new\nclouds-file=" + cloudsFile
+	p, _, err := configureWith(t, "configFile", content, "")
+	h.Check(t, err)
+	if auth := p.account.auth; auth.Scope.ProjectID != "bank" || auth.Password != "new" || auth.Username != "deploy" {
+		t.Errorf("got the project %s and the user %s", auth.Scope.ProjectID, auth.Username)
+	}
+}
+
 func TestTheVariablesOfAnOpenRCFile(t *testing.T) {
 	_, cloud := newProvider(t)
 	for name, value := range map[string]string{

@@ -118,9 +118,19 @@ func (g *globalSection) asCloud() clouds.Cloud {
 func (g *globalSection) overrides() []clouds.ParseOption {
 	return []clouds.ParseOption{
 		clouds.WithIdentityEndpoint(g.AuthURL),
+		clouds.WithUserID(g.UserID),
+		clouds.WithUsername(g.Username),
+		clouds.WithPassword(g.Password),
+		clouds.WithProjectID(g.TenantID),
+		clouds.WithProjectName(g.TenantName),
+		clouds.WithApplicationCredentialID(g.CredentialID),
+		clouds.WithApplicationCredentialName(g.CredentialName),
+		clouds.WithApplicationCredentialSecret(g.CredentialSecret),
 		clouds.WithRegion(g.Region),
 		clouds.WithEndpointType(g.EndpointType),
 		clouds.WithCACertPath(g.CAFile),
+		clouds.WithClientCertPath(g.CertFile),
+		clouds.WithClientKeyPath(g.KeyFile),
 	}
 }
 

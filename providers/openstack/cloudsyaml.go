@@ -79,7 +79,8 @@ func readCloudsYAML(path, name string, options ...clouds.ParseOption) (account, 
 		clouds.WithSecureYAML(bytes.NewReader(secure.content)),
 		clouds.WithCloudsPublicYAML(bytes.NewReader(profiles.content)),
 	)
-	return newAccount(fmt.Sprintf("%s: clouds.%s", path, name), func(key string) string { return key }, options...)
+	source := fmt.Sprintf("%s: clouds.%s", path, name)
+	return newAccount(source, func(key string) string { return key }, auth, options...)
 }
 
 func findCloudsYAML() string {

@@ -166,3 +166,17 @@ func TestTags(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+// An ID goes into a URL, so nothing but a UUID may pass.
+func FuzzCinderVolumeID(f *testing.F) {
+	for _, seed := range []string{h.CinderVolumeID(1), h.CinderVolumeID(1) + "/../x", "", "detail?all_tenants=1"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, handle string) {
+		source := v1.PersistentVolumeSource{Cinder: &v1.CinderPersistentVolumeSource{VolumeID: handle}}
+		id, err := volumeID(h.NewVolume("pv", source))
+		if err == nil && (len(id) != 36 || strings.Trim(id, "0123456789abcdef-") != "") {
+			t.Errorf("%q was accepted as %q", handle, id)
+		}
+	})
+}

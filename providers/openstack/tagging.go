@@ -18,12 +18,8 @@ import (
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
-const (
-	// maxTagAge is how old a listing may be that tags are taken from.
-	maxTagAge = 10 * time.Second
-	// etagVersion is the first version of Cinder's API in which a volume's metadata has an etag.
-	etagVersion = "volume 3.15"
-)
+// etagVersion is the first version of Cinder's API in which a volume's metadata has an etag.
+const etagVersion = "volume 3.15"
 
 var metadataKey = regexp.MustCompile(`^[-\w:. /]*$`)
 
@@ -56,7 +52,8 @@ func (p *Provider) GetTags(ctx context.Context, pv *v1.PersistentVolume) (plugin
 	if err != nil {
 		return pluginsdk.DiskTags{}, err
 	}
-	found, err := p.tagReads.Find(ctx, "", id, time.Now().Add(-maxTagAge))
+	// An earlier listing will not do, as the manager reads just before a change to see whether a tag is still ours.
+	found, err := p.tagReads.Find(ctx, "", id, time.Time{})
 	return pluginsdk.DiskTags{ID: id, Tags: found.metadata}, err
 }
 
@@ -124,11 +121,12 @@ func (c *cinder) removeMetadata(ctx context.Context, id string, tags map[string]
 		if hasVariant || isMistakenInURL(key) {
 			continue
 		}
-		// Cinder finds no route for a key with a slash, however that is escaped.
 		switch _, err := c.sendMetadata(ctx, http.MethodDelete, id, key, &gophercloud.RequestOpts{}); {
 		case err == nil, pluginsdk.KindOf(err) == pluginsdk.NotFound:
 			delete(undeleted, key)
-		case !strings.Contains(key, "/") || pluginsdk.KindOf(err) != pluginsdk.Unavailable:
+		case strings.Contains(key, "/") && pluginsdk.KindOf(err) == pluginsdk.Unavailable:
+			// Cinder finds no route for a key with a slash, however that is escaped.
+		default:
 			return err
 		}
 	}

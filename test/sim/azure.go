@@ -61,7 +61,8 @@ func (a *Azure) Add(disks ...ManagedDisk) {
 	defer a.mu.Unlock()
 	for _, d := range disks {
 		id := strings.ToLower(d.ID)
-		a.disks[id], a.ids = &d, append(a.ids, id)
+		a.disks[id] = &d
+		a.ids = append(a.ids, id)
 	}
 }
 

@@ -63,7 +63,8 @@ func (c *Cinder) Add(volumes ...CinderVolume) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, v := range volumes {
-		c.volumes[v.ID], c.ids = &v, append(c.ids, v.ID)
+		c.volumes[v.ID] = &v
+		c.ids = append(c.ids, v.ID)
 	}
 }
 
