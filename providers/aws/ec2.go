@@ -81,7 +81,8 @@ func (c plainBodyClient) Do(request *http.Request) (*http.Response, error) {
 	return c.HTTPClient.Do(request)
 }
 
-// classifyError gives the error of an action its [pluginsdk.ErrorKind], and has a bad request split.
+// classifyError gives the error of an action its [pluginsdk.ErrorKind]. It marks a bad request with [batch.Split], so
+// that one bad ID fails only its own caller.
 func classifyError(action, region string, err error) error {
 	status, code := statusAndCode(err)
 	if apiErr, ok := errors.AsType[smithy.APIError](err); ok {
@@ -100,7 +101,7 @@ func classifyError(action, region string, err error) error {
 		return withKind(pluginsdk.Throttled)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, slices.Contains(deniedCodes, code):
 		return withKind(pluginsdk.PermissionDenied)
-	case code == "TagPolicyViolation": // It is the same for every volume of the batch, and will not pass soon.
+	case code == "TagPolicyViolation": // It is the same for every volume of the batch, and is not transient.
 		return withKind("")
 	case code == "InvalidVolume.NotFound":
 		return batch.Split(withKind(pluginsdk.NotFound))

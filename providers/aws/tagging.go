@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -97,10 +98,15 @@ func (p *Provider) newTagWriter() *batch.Batcher[struct{}] {
 	return batch.New(options, func(ctx context.Context, group string, ids []string) (struct{}, error) {
 		request := decodeTagRequest(group)
 		err := p.writeTags(ctx, request, ids)
-		// A policy may forbid only some of the volumes. If it forbids all, splitting would cost two requests for each.
-		if pluginsdk.KindOf(err) == pluginsdk.PermissionDenied && len(ids) > 1 &&
-			p.writeTags(ctx, request, []string{ids[rand.IntN(len(ids))]}) == nil {
-			err = batch.Split(err)
+		if pluginsdk.KindOf(err) != pluginsdk.PermissionDenied || len(ids) == 1 {
+			return struct{}{}, err
+		}
+		// A policy may forbid only some of the volumes. If it forbids all, splitting would cost two requests for each,
+		// so two of them are tried alone first.
+		for _, i := range rand.Perm(len(ids))[:2] {
+			if p.writeTags(ctx, request, ids[i:i+1]) == nil {
+				return struct{}{}, batch.Split(err)
+			}
 		}
 		return struct{}{}, err
 	})
@@ -108,8 +114,12 @@ func (p *Provider) newTagWriter() *batch.Batcher[struct{}] {
 
 // UpdateTags implements [pluginsdk.VolumeTagger].
 func (p *Provider) UpdateTags(ctx context.Context, pv *v1.PersistentVolume, update pluginsdk.TagUpdate) error {
+	account, err := p.loadAccount(ctx)
+	if err != nil {
+		return err
+	}
 	region, id, _ := strings.Cut(update.Disk.ID, "/")
-	if own, _ := volumeID(pv); own == "" || own != id || !regionPattern.MatchString(region) {
+	if own, _ := volumeID(pv); own == "" || own != id || !slices.Contains(account.regions, region) {
 		return fmt.Errorf("%.100q is not the disk of volume %s", update.Disk.ID, pv.Name)
 	}
 	for _, request := range []tagRequest{{region, deleteTags, update.Remove}, {region, createTags, update.Set}} {

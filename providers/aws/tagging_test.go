@@ -81,7 +81,7 @@ func TestOneBadVolumeDoesNotFailItsBatchOfTags(t *testing.T) {
 	}{
 		"missing":       {want: pluginsdk.NotFound, maxWrites: 13},
 		"forbidden":     {denied: []string{h.EBSVolumeID(bad)}, want: pluginsdk.PermissionDenied, maxWrites: 100},
-		"all forbidden": {fault: sim.Denied, want: pluginsdk.PermissionDenied, maxWrites: 2},
+		"all forbidden": {fault: sim.Denied, want: pluginsdk.PermissionDenied, maxWrites: 3},
 	} {
 		clouds := h.StartClouds(t)
 		clouds.EC2.FailWrites(c.fault)
@@ -96,10 +96,6 @@ func TestOneBadVolumeDoesNotFailItsBatchOfTags(t *testing.T) {
 			calls.Go(func() {
 				update := pluginsdk.TagUpdate{Disk: pluginsdk.DiskTags{ID: "us-west-2/" + id}, Set: tags{"team": "a"}}
 				err := p.UpdateTags(t.Context(), ebsVolume(id), update)
-				// If the forbidden volume is the one that is tried alone, the others need the manager's retry.
-				for retries := 0; name == "forbidden" && i != bad && err != nil && retries < 3; retries++ {
-					err = p.UpdateTags(t.Context(), ebsVolume(id), update)
-				}
 				if fails := i == bad || c.fault != sim.Healthy; fails && pluginsdk.KindOf(err) != c.want ||
 					!fails && (err != nil || clouds.EC2.Tags("us-west-2", id)["team"] != "a") {
 					t.Errorf("%s: volume %d got %v", name, i, err)

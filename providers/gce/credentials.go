@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -57,11 +56,7 @@ func hasCredentialsFile() bool {
 	if current, err := user.Current(); home == "" && err == nil {
 		home = current.HomeDir
 	}
-	directory := filepath.Join(home, ".config")
-	if runtime.GOOS == "windows" {
-		directory = os.Getenv("APPDATA")
-	}
-	_, err := os.ReadFile(filepath.Join(directory, "gcloud", "application_default_credentials.json"))
+	_, err := os.ReadFile(filepath.Join(home, ".config", "gcloud", "application_default_credentials.json"))
 	return err == nil
 }
 

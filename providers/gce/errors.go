@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
-	"time"
 
 	"google.golang.org/api/googleapi"
 
@@ -27,16 +25,13 @@ func classifyError(call string, err error) error {
 		return pluginsdk.Errorf(cmp.Or(pluginsdk.KindOf(err), pluginsdk.Unavailable), "%s: %w", call, err)
 	}
 	message := fmt.Sprintf("%s: %d %s", call, apiErr.Code, apiErr.Message)
-	switch {
-	case isThrottled(err):
-		seconds, _ := strconv.Atoi(apiErr.Header.Get("Retry-After"))
-		return pluginsdk.Throttledf(time.Duration(seconds)*time.Second, "%s", message)
-	case apiErr.Code == http.StatusUnauthorized, apiErr.Code == http.StatusForbidden:
-		return pluginsdk.Errorf(pluginsdk.PermissionDenied, "%s", message)
-	case apiErr.Code == http.StatusNotFound:
-		return pluginsdk.Errorf(pluginsdk.NotFound, "%s", message)
+	status := apiErr.Code
+	if isThrottled(err) {
+		status = http.StatusTooManyRequests
+	} else if isTransient(err) {
+		status = http.StatusServiceUnavailable
 	}
-	return pluginsdk.Errorf(pluginsdk.Unavailable, "%s", message)
+	return pluginsdk.HTTPErrorf(status, apiErr.Header, "%s", message)
 }
 
 func isThrottled(err error) bool {

@@ -165,7 +165,7 @@ func TestOneRefusedNameDoesNotFailItsBatch(t *testing.T) {
 		lookups[fmt.Sprint("pd-", i)] = "not_found"
 	}
 	cloud.Refuse("pd-42")
-	lookups["pd-42"] = "unavailable"
+	lookups["pd-42"] = ""
 	expectLookups(t, p, lookups)
 }
 
