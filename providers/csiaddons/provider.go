@@ -70,11 +70,11 @@ func (p *Provider) Configure(ctx context.Context, config pluginsdk.Config) error
 	restConfig.UserAgent = "volume-provider-csi-addons"
 	p.kube, err = kubernetes.NewForConfig(restConfig)
 	if err != nil {
-		return err
+		return fmt.Errorf("making a client for the API server: %w", err)
 	}
 	dynamicClient, err := dynamic.NewForConfig(restConfig)
 	if err != nil {
-		return err
+		return fmt.Errorf("making a client for CSIAddonsNodes: %w", err)
 	}
 	p.dialer = &dialer{
 		kube:      p.kube,

@@ -52,28 +52,6 @@ type registry struct {
 	lastWarnings sync.Map
 }
 
-// probeState tracks the probing of one sidecar. It is protected by registry.mu.
-type probeState struct {
-	probeResult
-	inFlight bool
-	attempts int
-	retryAt  time.Time
-}
-
-// isDue reports whether a probe should start now. A sidecar that has responded is never probed again.
-func (p *probeState) isDue(now time.Time) bool {
-	return !p.responded && !p.inFlight && !now.Before(p.retryAt)
-}
-
-// record stores the result of a probe. The delay before the next one grows by a second with each attempt.
-func (p *probeState) record(result probeResult, now time.Time) {
-	p.probeResult = result
-	p.inFlight = false
-	p.attempts++
-	backoff := min(time.Duration(p.attempts)*time.Second, 30*time.Second)
-	p.retryAt = now.Add(backoff)
-}
-
 func newRegistry(
 	kube kubernetes.Interface, dynamicClient dynamic.Interface, namespaces []string, d *dialer, readOnly bool,
 ) *registry {
@@ -192,7 +170,10 @@ func (r *registry) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-r.changed:
-			time.Sleep(debounceDelay)
+			select {
+			case <-ctx.Done():
+			case <-time.After(debounceDelay):
+			}
 		case <-retry:
 		}
 	}
@@ -284,7 +265,8 @@ func (r *registry) resolveSidecar(addonsNode *unstructured.Unstructured) (sideca
 	if exists && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed {
 		ip, _ = netip.ParseAddr(pod.Status.PodIP) // The zero address stands for a Pod that has none yet.
 	}
-	if s.away = !ip.IsValid(); !s.away {
+	s.down = !ip.IsValid()
+	if !s.down {
 		s.podUID = pod.UID
 		s.restarts = pod.Status.ContainerStatuses[0].RestartCount
 		s.address = netip.AddrPortFrom(ip, target.port)
@@ -299,7 +281,7 @@ func (r *registry) publish(ctx context.Context, sidecars []sidecar, probeSlots c
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, s := range sidecars {
-		if s.away {
+		if s.down {
 			results[s] = probeResult{}
 			continue
 		}
@@ -307,7 +289,8 @@ func (r *registry) publish(ctx context.Context, sidecars []sidecar, probeSlots c
 		if state == nil {
 			state = &probeState{}
 			if r.readOnly {
-				// A probe needs a token, and requesting a token is a write. Assume all that its kind can have.
+				// A probe needs a token, and requesting a token is a write. Assume that it has every capability
+				// that a node or a controller sidecar can have.
 				state.probeResult = probeResult{capabilities: s.mayHave(0) & allCapabilities, responded: true}
 			}
 			r.probes[s] = state
@@ -327,19 +310,4 @@ func (r *registry) publish(ctx context.Context, sidecars []sidecar, probeSlots c
 	r.current.Store(previous.next(results))
 	close(previous.outdated)
 	return probesPending
-}
-
-// runProbe probes a sidecar once, records the result in state, and requests a sync.
-func (r *registry) runProbe(ctx context.Context, s sidecar, state *probeState, probeSlots chan struct{}) {
-	probeSlots <- struct{}{}
-	result := r.dialer.probe(ctx, s)
-	<-probeSlots
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	state.record(result, time.Now())
-	// A sidecar registers before it starts listening, so the first failures are not worth a warning.
-	if result.err != nil && state.attempts == 3 {
-		slog.Warn("Sidecar is not responding", "sidecar", s.String(), "driver", s.driver, "err", result.err)
-	}
-	r.requestSync()
 }

@@ -75,9 +75,9 @@ func TestWhichSidecarsAreRunning(t *testing.T) {
 			address:  netip.MustParseAddrPort(address),
 		}}
 	}
-	away := func(namespace, pod string) []sidecar {
+	notRunning := func(namespace, pod string) []sidecar {
 		target := endpoint{pod: pod, namespace: namespace, port: 9070}
-		return []sidecar{{driver: rbd, node: "node-1", endpoint: target, away: true}}
+		return []sidecar{{driver: rbd, node: "node-1", endpoint: target, down: true}}
 	}
 	inPhase := func(phase v1.PodPhase) func(*v1.Pod) { return func(pod *v1.Pod) { pod.Status.Phase = phase } }
 	for name, test := range map[string]struct {
@@ -111,13 +111,13 @@ func TestWhichSidecarsAreRunning(t *testing.T) {
 			endpoint:    "127.0.0.1:9070",
 			wantWarning: "must have the form pod://",
 		},
-		"the Pod is gone":                   {endpoint: "pod://gone.storage:9070", want: away("storage", "gone")},
-		"the Pod is in the wrong namespace": {endpoint: "pod://plugin.tools:9070", want: away("tools", "plugin")},
-		"the Pod has succeeded":             {editPod: inPhase(v1.PodSucceeded), want: away("storage", "plugin")},
-		"the Pod has failed":                {editPod: inPhase(v1.PodFailed), want: away("storage", "plugin")},
+		"the Pod is gone":                   {endpoint: "pod://gone.storage:9070", want: notRunning("storage", "gone")},
+		"the Pod is in the wrong namespace": {endpoint: "pod://plugin.tools:9070", want: notRunning("tools", "plugin")},
+		"the Pod has succeeded":             {editPod: inPhase(v1.PodSucceeded), want: notRunning("storage", "plugin")},
+		"the Pod has failed":                {editPod: inPhase(v1.PodFailed), want: notRunning("storage", "plugin")},
 		"the Pod has no address": {
 			editPod: func(pod *v1.Pod) { pod.Status.PodIP = "" },
-			want:    away("storage", "plugin"),
+			want:    notRunning("storage", "plugin"),
 		},
 		"the CSIAddonsNode is being deleted": {deleted: true},
 	} {

@@ -140,31 +140,31 @@ func TestSelectForReclaim(t *testing.T) {
 			op:      operationOn(rbd, "node-1"),
 			wantErr: unavailable("node node-1 has no csi-addons sidecar"),
 		},
-		"the node's sidecar has been away since the start": {
-			syncs:   []probes{{awayFrom("", rbdNode1): notProbed, rbdControllerA: offline}},
+		"the node's sidecar has been down since the start": {
+			syncs:   []probes{{down("", rbdNode1): notProbed, rbdControllerA: offline}},
 			holders: leaderA,
 			op:      operationOn(rbd, "node-1"),
 			wantErr: unavailable("the Pod of sidecar storage/rbd-node-1 on node node-1 is not running"),
 		},
-		"the only node sidecar, on another node, is away": {
-			syncs:   []probes{{awayFrom("DaemonSet", rbdNode2): notProbed, rbdControllerA: offline}},
+		"the only node sidecar, on another node, is down": {
+			syncs:   []probes{{down("DaemonSet", rbdNode2): notProbed, rbdControllerA: offline}},
 			holders: leaderA,
 			op:      operationOn(rbd, "node-1"),
 			wantErr: unavailable("node node-1 has no csi-addons sidecar"),
 		},
-		"the leader has been away since the start": {
-			syncs:   []probes{{rbdNode1: online, awayFrom("Deployment", rbdControllerA): notProbed}},
+		"the leader has been down since the start": {
+			syncs:   []probes{{rbdNode1: online, down("Deployment", rbdControllerA): notProbed}},
 			holders: leaderA,
 			op:      operationOn(rbd, "node-1"),
 			wantErr: unavailable("the Pod of sidecar storage/rbd.controller-a on node node-1 is not running"),
 		},
 		"and its Lease has no holder": {
-			syncs:   []probes{{rbdNode1: online, awayFrom("Deployment", rbdControllerA): notProbed}},
+			syncs:   []probes{{rbdNode1: online, down("Deployment", rbdControllerA): notProbed}},
 			op:      operationOn(rbd, "node-1"),
 			wantErr: unavailable("have no leader"),
 		},
 		"a controller sidecar that has moved leaves a CSIAddonsNode that blocks nothing": {
-			syncs:      []probes{{awayFrom("Deployment", rbdControllerA): notProbed, rbdControllerB: offline}},
+			syncs:      []probes{{down("Deployment", rbdControllerA): notProbed, rbdControllerB: offline}},
 			holders:    leaderB,
 			op:         operationOn(rbd, ""),
 			wantLeader: rbdControllerB,
@@ -272,8 +272,8 @@ func TestSelectForRotation(t *testing.T) {
 			node:     "node-2",
 			wantErr:  unavailable("node node-2 has no csi-addons sidecar"),
 		},
-		"the node's sidecar has been away since the start": {
-			sidecars: probes{awayFrom("DaemonSet", rbdNode1): notProbed, rbdControllerA: responded(reclaimOffline)},
+		"the node's sidecar has been down since the start": {
+			sidecars: probes{down("DaemonSet", rbdNode1): notProbed, rbdControllerA: responded(reclaimOffline)},
 			node:     "node-1",
 			wantErr:  unavailable("is not running"),
 		},

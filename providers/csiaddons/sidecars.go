@@ -2,15 +2,12 @@ package csiaddons
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/csi-addons/spec/lib/go/identity"
-	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/types"
 
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
@@ -49,8 +46,8 @@ type sidecar struct {
 	endpoint
 	// ownerKind is the kind of the CSIAddonsNode's owner, if it has one.
 	ownerKind string
-	// away is true while its Pod is not running. The remaining fields are then zero.
-	away     bool
+	// down is true while its Pod is not running. The remaining fields are then zero.
+	down     bool
 	podUID   types.UID
 	restarts int32
 	address  netip.AddrPort
@@ -86,7 +83,7 @@ type snapshot struct {
 	// drivers has every capability that a driver's sidecars have ever reported, so that a rolling restart does not
 	// make an operation unsupported.
 	drivers map[string]capabilities
-	// possible adds to drivers what the sidecars that are away, or have not registered or responded, may have.
+	// possible adds to drivers what the sidecars that are down, or have not registered or responded, may have.
 	possible map[string]capabilities
 	// synced is false while the supported drivers may still be incomplete.
 	synced bool
@@ -105,7 +102,7 @@ func (s *snapshot) next(sidecars map[sidecar]probeResult) *snapshot {
 	}
 	for sidecar, probe := range sidecars {
 		next.drivers[sidecar.driver] |= probe.capabilities
-		probed := probe.responded || probe.err != nil || sidecar.away
+		probed := probe.responded || probe.err != nil || sidecar.down
 		// There is no need to wait for one more sidecar that cannot change which operations its driver supports.
 		known := s.drivers[sidecar.driver]
 		addsNothing := s.synced && (known|sidecar.mayHave(known)).operations() == known.operations()
@@ -132,7 +129,7 @@ func withUnregisteredNodes(reported capabilities) capabilities {
 	return reported
 }
 
-// supportedDrivers returns the drivers that support each operation. It includes what a sidecar that is away or
+// supportedDrivers returns the drivers that support each operation. It includes what a sidecar that is down or
 // unresponsive may support, so that Jobs are retried and show the real cause instead of failing as unsupported.
 func (s *snapshot) supportedDrivers() map[pluginsdk.Capability]pluginsdk.Claims {
 	drivers := map[string]capabilities{}
@@ -142,7 +139,7 @@ func (s *snapshot) supportedDrivers() map[pluginsdk.Capability]pluginsdk.Claims 
 	for sidecar, probe := range s.sidecars {
 		if probe.err != nil {
 			drivers[sidecar.driver] = allCapabilities
-		} else if sidecar.away {
+		} else if sidecar.down {
 			drivers[sidecar.driver] |= sidecar.mayHave(s.drivers[sidecar.driver])
 		}
 	}
@@ -163,7 +160,7 @@ func (s *snapshot) supportedDrivers() map[pluginsdk.Capability]pluginsdk.Claims 
 }
 
 // find returns a matching sidecar that has the wanted capability. If there is none, it returns an error if a matching
-// sidecar is away or has not responded, and so might have the capability. Otherwise it returns nil, nil.
+// sidecar is down or has not responded, and so might have the capability. Otherwise it returns nil, nil.
 func (s *snapshot) find(wanted capabilities, matches func(sidecar) bool) (*sidecar, error) {
 	var err error
 	for candidate, probe := range s.sidecars {
@@ -173,7 +170,7 @@ func (s *snapshot) find(wanted capabilities, matches func(sidecar) bool) (*sidec
 		switch {
 		case probe.capabilities&wanted != 0:
 			return &candidate, nil
-		case candidate.away:
+		case candidate.down:
 			if err == nil && candidate.mayHave(s.drivers[candidate.driver])&wanted != 0 {
 				err = pluginsdk.Errorf(pluginsdk.Unavailable,
 					"the Pod of %s on node %s is not running; if it is gone for good, delete its CSIAddonsNode",
@@ -188,34 +185,4 @@ func (s *snapshot) find(wanted capabilities, matches func(sidecar) bool) (*sidec
 		}
 	}
 	return nil, err
-}
-
-// probe asks a sidecar for its capabilities.
-func (d *dialer) probe(ctx context.Context, s sidecar) probeResult {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	var result probeResult
-	result.err = d.call(ctx, s.address, func(ctx context.Context, conn *grpc.ClientConn) error {
-		response, err := identity.NewIdentityClient(conn).GetCapabilities(ctx, &identity.GetCapabilitiesRequest{})
-		for _, capability := range response.GetCapabilities() {
-			reclaim := capability.GetReclaimSpace().GetType()
-			rotation := capability.GetEncryptionKeyRotation().GetType()
-			service := capability.GetService().GetType()
-			switch {
-			case service == identity.Capability_Service_NODE_SERVICE:
-				result.capabilities |= nodeService
-			case service == identity.Capability_Service_CONTROLLER_SERVICE:
-				result.capabilities |= controllerService
-			case reclaim == identity.Capability_ReclaimSpace_ONLINE:
-				result.capabilities |= reclaimOnline
-			case reclaim == identity.Capability_ReclaimSpace_OFFLINE:
-				result.capabilities |= reclaimOffline
-			case rotation == identity.Capability_EncryptionKeyRotation_ENCRYPTIONKEYROTATION:
-				result.capabilities |= rotateKeys
-			}
-		}
-		return err
-	})
-	result.responded = result.err == nil
-	return result
 }

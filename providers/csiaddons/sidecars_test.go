@@ -32,9 +32,9 @@ func newSidecar(driver, namespace, pod, node string) sidecar {
 	return sidecar{driver: driver, node: node, endpoint: endpoint{namespace: namespace, pod: pod}}
 }
 
-// awayFrom returns a sidecar whose Pod is gone, and whose CSIAddonsNode has an owner of that kind.
-func awayFrom(ownerKind string, s sidecar) sidecar {
-	s.away, s.ownerKind = true, ownerKind
+// down returns a sidecar whose Pod is gone, and whose CSIAddonsNode has an owner of that kind.
+func down(ownerKind string, s sidecar) sidecar {
+	s.down, s.ownerKind = true, ownerKind
 	return s
 }
 
@@ -94,16 +94,16 @@ func TestSupportedDrivers(t *testing.T) {
 			wantReclaim: []string{rbd},
 			wantRotate:  []string{rbd},
 		},
-		"a node sidecar that is away may support both": {
-			syncs:       []probes{{awayFrom("DaemonSet", rbdNode1): notProbed, rbdControllerA: responded(0)}},
+		"a node sidecar that is down may support both": {
+			syncs:       []probes{{down("DaemonSet", rbdNode1): notProbed, rbdControllerA: responded(0)}},
 			wantReclaim: []string{rbd},
 			wantRotate:  []string{rbd},
 		},
 		"but not if another node sidecar has neither": {
-			syncs: []probes{{awayFrom("DaemonSet", rbdNode1): notProbed, rbdNode2: responded(nodeService)}},
+			syncs: []probes{{down("DaemonSet", rbdNode1): notProbed, rbdNode2: responded(nodeService)}},
 		},
-		"a controller sidecar that is away rotates no key": {
-			syncs:       []probes{{awayFrom("Deployment", rbdControllerA): notProbed}},
+		"a controller sidecar that is down rotates no key": {
+			syncs:       []probes{{down("Deployment", rbdControllerA): notProbed}},
 			wantReclaim: []string{rbd},
 		},
 		"assumed capabilities end when the sidecar responds": {
@@ -132,7 +132,7 @@ func TestSynced(t *testing.T) {
 		"no sidecars":              {syncs: []probes{{}}, want: true},
 		"every sidecar responded":  {syncs: []probes{{rbdNode1: online, cephfsNode1: responded(0)}}, want: true},
 		"a probe failed":           {syncs: []probes{{rbdNode1: unresponsive}}, want: true},
-		"a sidecar is away":        {syncs: []probes{{awayFrom("", rbdNode1): notProbed}}, want: true},
+		"a sidecar is down":        {syncs: []probes{{down("", rbdNode1): notProbed}}, want: true},
 		"a first probe is pending": {syncs: []probes{{rbdNode1: online, rbdNode2: notProbed}}},
 		"startup waits for every sidecar, even of a known driver": {
 			syncs: []probes{{rbdNode1: online, rbdNode2: notProbed}, {rbdNode1: online, rbdNode2: notProbed}},

@@ -92,7 +92,7 @@ spec: {driver: {name: %s, nodeID: node-1, endpoint: 'pod://impostor.shop:%d'}}
 	}
 }
 
-func TestJobsWaitForANodeSidecarThatIsAwayAtTheStart(t *testing.T) {
+func TestJobsWaitForANodeSidecarThatIsDownAtTheStart(t *testing.T) {
 	w := start(t)
 	c := startCeph(w)
 	pvc := attachedPVC(w, "data", "node-1")
