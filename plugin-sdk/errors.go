@@ -104,8 +104,9 @@ func Redact(err error, secrets ...string) error {
 	message := err.Error()
 	for _, secret := range secrets {
 		if secret != "" {
-			quoted := strconv.Quote(secret) // That is how it appears in JSON.
-			message = strings.NewReplacer(secret, "[redacted]", quoted, "[redacted]").Replace(message)
+			quoted := strconv.Quote(secret)
+			inJSON := quoted[1 : len(quoted)-1]
+			message = strings.NewReplacer(inJSON, "[redacted]", secret, "[redacted]").Replace(message)
 		}
 	}
 	if message == err.Error() {

@@ -54,7 +54,7 @@ type Disk struct {
 
 // VolumeIdentity says which disks a volume refers to.
 type VolumeIdentity struct {
-	// IDs has the canonical ID of every disk that the volume could refer to. That is usually exactly one. It is none
+	// IDs has the canonical ID of every disk that the volume could refer to. That is usually exactly one. It is empty
 	// for a volume that the provider does not support.
 	IDs []string
 	// Ambiguity says why it is not certain which disk is meant, as with a malformed handle or a name that several disks

@@ -135,7 +135,7 @@ func (s *server) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.C
 	return &pb.ConfigureResponse{}, nil
 }
 
-// checkSameSettings returns an error if the provider, as it was first configured, cannot serve another manager.
+// checkSameSettings returns an error if the provider, as it was first configured, cannot be used by another manager.
 func (s *server) checkSameSettings(req *pb.ConfigureRequest) error {
 	switch wasReadOnly := s.configured.GetReadOnly(); {
 	case !bytes.Equal(s.configured.GetConfigJson(), req.GetConfigJson()):
@@ -202,6 +202,9 @@ func (s *server) ReclaimSpace(ctx context.Context, req *pb.ReclaimSpaceRequest) 
 	if err != nil {
 		return nil, err
 	}
+	if s.isReadOnly() {
+		return nil, errors.New("refusing to reclaim space, as the provider is read-only")
+	}
 	result, err := s.provider.(SpaceReclaimer).ReclaimSpace(ctx, op)
 	return &pb.ReclaimSpaceResponse{
 		BytesFreed:  result.BytesFreed,
@@ -214,6 +217,9 @@ func (s *server) RotateKey(ctx context.Context, req *pb.RotateKeyRequest) (*pb.R
 	op, err := decodeOperation(req.GetOperation())
 	if err != nil {
 		return nil, err
+	}
+	if s.isReadOnly() {
+		return nil, errors.New("refusing to rotate a key, as the provider is read-only")
 	}
 	return &pb.RotateKeyResponse{}, s.provider.(KeyRotator).RotateKey(ctx, op)
 }

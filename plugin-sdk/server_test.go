@@ -64,3 +64,19 @@ func TestAReadOnlyProviderRefusesAManagerThatWrites(t *testing.T) {
 		}
 	}
 }
+
+func TestAReadOnlyProviderRunsNoOperation(t *testing.T) {
+	s := &server{provider: struct { // Calling either would panic.
+		KeyRotator
+		SpaceReclaimer
+	}{}}
+	if _, err := s.Configure(t.Context(), &pb.ConfigureRequest{ReadOnly: true}); err != nil {
+		t.Fatal(err)
+	}
+	op := &pb.Operation{PersistentVolumeJson: []byte("{}")}
+	_, rotation := s.RotateKey(t.Context(), &pb.RotateKeyRequest{Operation: op})
+	_, reclaim := s.ReclaimSpace(t.Context(), &pb.ReclaimSpaceRequest{Operation: op})
+	if !strings.Contains(fmt.Sprint(rotation), "read-only") || !strings.Contains(fmt.Sprint(reclaim), "read-only") {
+		t.Errorf("got %v and %v", rotation, reclaim)
+	}
+}

@@ -62,7 +62,7 @@ func (d DiskTags) Lookup(key string) (Tag, bool) {
 type TagUpdate struct {
 	// Disk is what GetTags has just returned.
 	Disk DiskTags
-	// Remove has the tags to remove, each only if it has this value. One that is absent is no error. Remove them first,
+	// Remove has the tags to remove, each only if it has this value. An absent tag is not an error. Remove them first,
 	// as Set may need their room.
 	Remove map[string]string
 	Set    map[string]string

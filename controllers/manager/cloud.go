@@ -7,21 +7,13 @@ import (
 	"maps"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/internal/calllimits"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
-)
-
-// The plugin host has the same limits for a provider.
-const (
-	// maxMessageRunes keeps what a cloud says short enough for a Job's status.
-	maxMessageRunes = 700
-	// maxRetryAfter keeps a bug in a cloud from delaying a volume for days.
-	maxRetryAfter = time.Hour
 )
 
 // embeddedCloud calls the cloud of a program that embeds the controllers, with the safeguards that the SDK and the
@@ -39,8 +31,15 @@ func embeddedCloudOf(options Options) embeddedCloud {
 	if cloud == nil && options.Labeler != nil {
 		cloud = struct{ pluginsdk.PVLabeler }{options.Labeler}
 	}
-	_, namesItsDrivers := cloud.(pluginsdk.ClaimWatcher)
-	return embeddedCloud{cloud: cloud, noLabels: len(options.Config.Providers) > 0 && !namesItsDrivers}
+	c := embeddedCloud{cloud: cloud}
+	c.noLabels = len(options.Config.Providers) > 0 && !c.namesItsDrivers()
+	return c
+}
+
+// namesItsDrivers is false for a cloud that is asked about every volume which no provider supports.
+func (c embeddedCloud) namesItsDrivers() bool {
+	_, ok := c.cloud.(pluginsdk.ClaimWatcher)
+	return ok
 }
 
 func (c embeddedCloud) implements(capability pluginsdk.Capability) (ok bool) {
@@ -69,8 +68,8 @@ func finishCall(ctx context.Context, err *error) {
 		*err = pluginsdk.Errorf(pluginsdk.NotFound, "%w", *err)
 	case errors.Is(*err, cloudprovider.NotImplemented):
 		*err = pluginsdk.Errorf(pluginsdk.Unsupported, "%w", *err)
-	case pluginsdk.RetryAfter(*err) > maxRetryAfter:
-		*err = pluginsdk.Throttledf(maxRetryAfter, "%w", *err)
+	case pluginsdk.RetryAfter(*err) > calllimits.MaxRetryAfter:
+		*err = pluginsdk.Throttledf(calllimits.MaxRetryAfter, "%w", *err)
 	}
 	if *err != nil {
 		*err = shortError{*err}
@@ -79,10 +78,8 @@ func finishCall(ctx context.Context, err *error) {
 
 type shortError struct{ error }
 
-func (e shortError) Error() string { return shorten(e.error.Error()) }
+func (e shortError) Error() string { return calllimits.Shorten(e.error.Error()) }
 func (e shortError) Unwrap() error { return e.error }
-
-func shorten(message string) string { return fmt.Sprintf("%.*s", maxMessageRunes, message) }
 
 func (c embeddedCloud) WatchClaims(
 	ctx context.Context, update func(map[pluginsdk.Capability]pluginsdk.Claims, bool),
@@ -102,18 +99,18 @@ func (c embeddedCloud) ReclaimSpace(
 	ctx context.Context, op pluginsdk.Operation,
 ) (result pluginsdk.ReclaimResult, err error) {
 	defer finishCall(ctx, &err)
-	ctx, cancel := withTimeout(ctx, op.Timeout)
+	ctx, cancel := calllimits.WithTimeout(ctx, op.Timeout)
 	defer cancel()
 	op.Volume = op.Volume.DeepCopy()
 	result, err = c.cloud.(pluginsdk.SpaceReclaimer).ReclaimSpace(ctx, op)
-	result.Message = shorten(result.Message)
+	result.Message = calllimits.Shorten(result.Message)
 	result.SkippedCall = fmt.Sprintf("%.64s", strings.ToValidUTF8(result.SkippedCall, "")) // It is a metric's label.
 	return result, err
 }
 
 func (c embeddedCloud) RotateKey(ctx context.Context, op pluginsdk.Operation) (err error) {
 	defer finishCall(ctx, &err)
-	ctx, cancel := withTimeout(ctx, op.Timeout)
+	ctx, cancel := calllimits.WithTimeout(ctx, op.Timeout)
 	defer cancel()
 	op.Volume = op.Volume.DeepCopy()
 	return c.cloud.(pluginsdk.KeyRotator).RotateKey(ctx, op)
@@ -128,14 +125,6 @@ func (c embeddedCloud) CheckOperation(
 		return checker.CheckOperation(ctx, capability, op)
 	}
 	return nil
-}
-
-// withTimeout takes 0 for none.
-func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	if timeout == 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, timeout)
 }
 
 func (c embeddedCloud) ConvertTags(

@@ -13,6 +13,7 @@ import (
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvtag"
+	"github.com/volumecontrollermanager/volume-controller-manager/internal/calllimits"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/host"
 )
@@ -52,7 +53,7 @@ func (r *router) ServingSource(capability pluginsdk.Capability, source pluginsdk
 	if provider != "" || !known || !r.cloud.implements(capability) {
 		return provider, known
 	}
-	if _, discovers := r.cloud.cloud.(pluginsdk.ClaimWatcher); !discovers {
+	if !r.cloud.namesItsDrivers() {
 		return cloudName, true
 	}
 	r.mu.Lock()
@@ -73,7 +74,7 @@ func (*router) CallsInFlight(provider string) int {
 }
 
 func (r *router) Changed() <-chan struct{} {
-	if _, discovers := r.cloud.cloud.(pluginsdk.ClaimWatcher); !discovers {
+	if !r.cloud.namesItsDrivers() {
 		return r.Host.Changed()
 	}
 	r.mu.Lock()
@@ -108,7 +109,7 @@ func (r *router) setCloudSupport(supported map[pluginsdk.Capability]pluginsdk.Cl
 			r.cloudSupports[capability] = pluginsdk.Claims{
 				CSIDrivers:    sets.List(sets.New(before.CSIDrivers...).Insert(now.CSIDrivers...)),
 				InTreeSources: sets.List(sets.New(before.InTreeSources...).Insert(now.InTreeSources...)),
-				Hint:          shorten(now.Hint),
+				Hint:          calllimits.Shorten(now.Hint),
 			}
 		}
 	})
@@ -126,7 +127,7 @@ func (r *router) Hints(capability pluginsdk.Capability) []string {
 
 // run follows the drivers that the cloud supports until ctx ends, if the cloud says which those are.
 func (r *router) run(ctx context.Context) {
-	if _, discovers := r.cloud.cloud.(pluginsdk.ClaimWatcher); !discovers {
+	if !r.cloud.namesItsDrivers() {
 		return
 	}
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {

@@ -31,7 +31,7 @@ type Options struct {
 	// MaxBytes is the maximum length of one request's keys, when they are joined with a separator of one byte. A key
 	// that is longer than this is sent alone. By default there is no limit.
 	MaxBytes int
-	// RequestsPerSecond is the sustained rate, 8 by default. Calls can still join a batch that is waiting its turn.
+	// RequestsPerSecond is the sustained rate, 8 by default. Calls can still join a batch that waits for the limit.
 	RequestsPerSecond float64
 	// Burst is how many requests may be sent at once before that rate applies. The default is 40.
 	Burst int
@@ -92,7 +92,7 @@ type Batcher[R any] struct {
 	limiter *Limiter
 
 	mu sync.Mutex
-	// groups has those with a caller.
+	// groups holds the groups that have a waiting caller.
 	groups map[string]*group[R]
 }
 
@@ -223,7 +223,7 @@ func (b *Batcher[R]) send(ctx context.Context, g *group[R], sent *batch[R]) {
 }
 
 // answerKeys fetches some keys of a sealed batch, and answers their callers. waitErr is the outcome of waiting for the
-// rate limiter. The halves of a split are fetched one after the other, so that other batches get their turn in between.
+// rate limiter. The halves of a split are fetched one after the other, so that other batches can be sent in between.
 func (b *Batcher[R]) answerKeys(ctx context.Context, g *group[R], sent *batch[R], keys []string, waitErr error) {
 	var result R
 	err := waitErr

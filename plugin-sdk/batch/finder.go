@@ -82,7 +82,7 @@ func (f *Finder[D]) Find(ctx context.Context, scope, id string, since time.Time)
 	if found || err != nil {
 		return disk, err
 	}
-	// A listing is no snapshot, so only this can say that a disk does not exist.
+	// A listing can miss a disk while its pages shift, so only a Get can show that a disk does not exist.
 	err = f.request(ctx, scope, func(ctx context.Context) (err error) {
 		disk, err = f.source.Get(ctx, scope, id)
 		return err
@@ -106,7 +106,8 @@ func (f *Finder[D]) findInListing(
 		return disk, false, err
 	}
 	for pages := 0; ; pages++ {
-		if disk, found = f.listed(scope, id, since); found || pages >= f.pagesWorthListing(scope, since) {
+		disk, found = f.listed(scope, id, since)
+		if found || pages >= f.pagesWorthListing(scope, since) {
 			return disk, found, nil
 		}
 		page := f.pages.DoChan(scope, func() (any, error) { return nil, f.listPage(context.WithoutCancel(ctx), scope) })

@@ -95,7 +95,7 @@ func findAll(t *testing.T, f *batch.Finder[time.Time], n int, since time.Time, w
 	lookups.Wait()
 }
 
-func TestAListingServesOnlyWhatIsOlder(t *testing.T) {
+func TestAListingAnswersOnlyForOlderVolumes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source, created := &numberedDisks{count: 50}, time.Now()
 		f := batch.NewFinder(batch.Options{}, source)

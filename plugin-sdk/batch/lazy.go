@@ -32,6 +32,9 @@ func (l *Lazy[T]) Get(ctx context.Context) (T, error) {
 		return value, nil
 	}
 	loaded := l.loading.DoChan("", func() (any, error) {
+		if l.Peek() != *new(T) { // Another load has just ended.
+			return nil, nil
+		}
 		return nil, attempt(context.WithoutCancel(ctx), loadTimeout, func(ctx context.Context) error {
 			value, err := l.load(ctx)
 			if err == nil {

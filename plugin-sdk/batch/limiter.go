@@ -32,14 +32,14 @@ func NewLimiter(requestsPerSecond float64, burst int) *Limiter {
 	return &Limiter{requestsPerSecond: requestsPerSecond, burst: burst, quotas: map[string]*quota{}}
 }
 
-// Do makes a request when it is its turn. quota names what the cloud counts it against, such as a project.
+// Do makes a request once the rate limit allows it. quota names what the cloud counts it against, such as a project.
 func (l *Limiter) Do(ctx context.Context, quota string, request func() error) error {
 	q := l.quota(quota)
 	if err := q.backoffError(); err != nil {
 		return err
 	}
 	if err := q.limiter.Wait(ctx); err != nil {
-		return cmp.Or(ctx.Err(), pluginsdk.Throttledf(0, "too many requests are waiting for their turn"))
+		return cmp.Or(ctx.Err(), pluginsdk.Throttledf(0, "the rate limit would delay the request past its deadline"))
 	}
 	return q.send(request)
 }
@@ -75,7 +75,8 @@ func (q *quota) send(request func() error) error {
 	switch now := time.Now(); {
 	case throttled && !now.Before(q.backoffUntil):
 		q.backoff = min(max(2*q.backoff, initialBackoff), maxBackoff)
-		q.backoffUntil, q.backoffCause = now.Add(max(q.backoff, pluginsdk.RetryAfter(err))), err
+		q.backoffUntil = now.Add(max(q.backoff, pluginsdk.RetryAfter(err)))
+		q.backoffCause = err
 	case throttled && now.Add(pluginsdk.RetryAfter(err)).After(q.backoffUntil):
 		q.backoffUntil = now.Add(pluginsdk.RetryAfter(err))
 	case err == nil && !now.Before(q.backoffUntil):

@@ -3,14 +3,12 @@ package conformance
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/child"
-	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
 )
 
 // volumeListing checks above all that a volume and its disk get the same ID. If they do not, `orphans` reports a disk
@@ -42,7 +40,7 @@ func (s *suite) volumeListing(ctx context.Context, provider *child.Instance) err
 		identity, err := provider.IdentifyVolume(ctx, p.pv)
 		if err != nil && pluginsdk.KindOf(err) != pluginsdk.InvalidVolume {
 			return fmt.Errorf("%s must get no error or an InvalidVolume error, but got %s",
-				p.description, describe(nil, err))
+				p.description, describeError(err))
 		}
 		if identity.Ambiguity == "" && listed.HasAny(identity.IDs...) {
 			return fmt.Errorf("%s must not identify a disk, but got %q", p.description, identity.IDs)
@@ -84,12 +82,7 @@ func listDiskIDs(ctx context.Context, provider *child.Instance) (sets.Set[string
 // checkIdentity checks that a sample volume is matched with a listed disk, unless it is expected to have none.
 func checkIdentity(ctx context.Context, provider *child.Instance, pv *v1.PersistentVolume, ids sets.Set[string]) error {
 	source := pluginsdk.SourceOf(pv)
-	supported := slices.ContainsFunc(provider.InitialSupport.GetClaims(), func(entry *pb.Claim) bool {
-		return entry.GetCapability() == string(pluginsdk.CapabilityVolumeLister) &&
-			(slices.Contains(entry.GetCsiDrivers(), source.CSIDriver) ||
-				slices.Contains(entry.GetInTreeSources(), source.InTree))
-	})
-	if provider.InitialSupport.GetSynced() && !supported {
+	if provider.InitialSupport.GetSynced() && !supports(provider, pluginsdk.CapabilityVolumeLister, source) {
 		return fmt.Errorf("the provider does not support the %s as a VolumeLister", source)
 	}
 	identity, err := provider.IdentifyVolume(ctx, pv)

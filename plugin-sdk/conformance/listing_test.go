@@ -34,6 +34,8 @@ func (b *broken) IdentifyVolume(_ context.Context, pv *v1.PersistentVolume) (plu
 	switch {
 	case pluginsdk.SourceOf(pv).CSIDriver != "broken.example" && b.fault != "foreign ID":
 		return pluginsdk.VolumeIdentity{}, nil
+	case b.Down && b.fault == "no identity":
+		return pluginsdk.VolumeIdentity{}, nil
 	case pv.Spec.CSI.VolumeHandle == "disk-0", pv.Spec.CSI.VolumeHandle == "gone":
 		return pluginsdk.VolumeIdentity{IDs: []string{pv.Spec.CSI.VolumeHandle}}, nil
 	case pv.Spec.CSI.VolumeHandle == "disk-1", b.fault == "guessed ID":

@@ -81,7 +81,7 @@ func (s *suite) operate(
 					pv.Name, attempt, cmp.Or(err, errors.New("succeeded, but an error is expected")))
 			case !isLabeler && pluginsdk.KindOf(err) != wantKind:
 				return fmt.Errorf("%s, attempt %d: want an error of kind %q, but got %s",
-					pv.Name, attempt, wantKind, describe(nil, err))
+					pv.Name, attempt, wantKind, describeError(err))
 			}
 		}
 	}

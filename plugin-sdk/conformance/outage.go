@@ -84,6 +84,9 @@ func (s *suite) outageAnswers(ctx context.Context) error {
 		return notCheckedWithoutOutage("a guessed answer, or an outage reported as not found,")
 	}
 	return s.duringOutage(ctx, func(ctx context.Context, provider *child.Instance, calls []*cloudCall) error {
+		if err := s.checkIdentitiesDuringOutage(ctx, provider); err != nil {
+			return err
+		}
 		results, err := callAll(ctx, calls, outageTimeout)
 		if err != nil {
 			return err
@@ -105,6 +108,25 @@ func (s *suite) outageAnswers(ctx context.Context) error {
 	})
 }
 
+// checkIdentitiesDuringOutage catches a VolumeLister that hides an outage by saying that a volume has no disk.
+// `orphans` would then list that disk. An ID is fine, as most providers read it from the handle.
+func (s *suite) checkIdentitiesDuringOutage(ctx context.Context, provider *child.Instance) error {
+	if !hasCapability(provider, pluginsdk.CapabilityVolumeLister) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, outageTimeout)
+	defer cancel()
+	for _, pv := range s.Volumes {
+		if !diskExists(pv) {
+			continue
+		}
+		if identity, err := provider.IdentifyVolume(ctx, pv); err == nil && len(identity.IDs) == 0 {
+			return fmt.Errorf("with its cloud down, %s must get its disk's ID or an error, but got neither", pv.Name)
+		}
+	}
+	return nil
+}
+
 // checkNotAnswered checks the results of calls that were made while the cloud was down.
 func checkNotAnswered(calls []*cloudCall, results []error) error {
 	var lookups []*cloudCall
@@ -112,7 +134,7 @@ func checkNotAnswered(calls []*cloudCall, results []error) error {
 		switch {
 		case wire.IsAnswer(string(pluginsdk.KindOf(results[i]))):
 			return fmt.Errorf("with its cloud down, %s must get an Unavailable error, but got %s",
-				call.description, describe(nil, results[i]))
+				call.description, describeError(results[i]))
 		case results[i] == nil && call.lookup != nil:
 			lookups = append(lookups, call)
 		case results[i] == nil:
@@ -142,7 +164,7 @@ func checkNotGuessed(answered []*cloudCall) error {
 func guessed(call *cloudCall) error {
 	return fmt.Errorf("with its cloud down, %s must get an Unavailable error, but got %s. A guessed zone pins a disk "+
 		"for good. If it needs no cloud to know, give samples with the expected labels of two zones in one region",
-		call.description, describe(call.labels, nil))
+		call.description, describeLookup(call.labels, nil))
 }
 
 func (s *suite) outageDeadlines(ctx context.Context) error {

@@ -32,7 +32,7 @@ func (b *broken) labelsDuringOutage(ctx context.Context, pv *v1.PersistentVolume
 		<-ctx.Done()
 		return map[string]string{v1.LabelTopologyZone: "a"}, nil
 	case b.fault == "ignored deadline":
-		time.Sleep(8 * time.Second)
+		time.Sleep(8 * time.Second) // That is well beyond the deadline and the overrun that the suite allows.
 	}
 	select {
 	case <-ctx.Done():
@@ -60,6 +60,7 @@ func TestFaultsDuringAnOutageAreNamed(t *testing.T) {
 		"not found":          {"outage answers", `but got an error of kind "not_found"`},
 		"no labels":          {"outage answers", "but got the labels []"},
 		"empty listing":      {"outage answers", "listing the disks must get"},
+		"no identity":        {"outage answers", "disk-1 must get its disk's ID or an error"},
 		"no tags":            {"outage answers", "reading the tags of disk-1 must get"},
 		"operation succeeds": {"outage answers", "reclaiming space on disk-1 must get"},
 		"tagging succeeds":   {"outage answers", "setting a tag on disk-1 must get"},

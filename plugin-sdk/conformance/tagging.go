@@ -52,7 +52,7 @@ func (*suite) tagConversion(ctx context.Context, provider *child.Instance) error
 			return fmt.Errorf("the key %s must be refused as reserved", tags[i].Key)
 		case again[i] != tag:
 			return fmt.Errorf("a converted tag must stay as it is, but %.80q became %.80q, with %s",
-				tag, again[i], describeResult(problemsAgain[i]))
+				tag, again[i], describeError(problemsAgain[i]))
 		}
 	}
 	return nil
@@ -74,7 +74,7 @@ func (s *suite) tagReading(ctx context.Context, provider *child.Instance) error 
 	for _, pv := range s.Volumes {
 		want := pluginsdk.ErrorKind(pv.Annotations[ExpectError])
 		if _, err := getTags(ctx, provider, pv); (err == nil) != (want == "") || pluginsdk.KindOf(err) != want {
-			return fmt.Errorf("%s must get %s, but got %s", pv.Name, describeKind(want), describeResult(err))
+			return fmt.Errorf("%s must get %s, but got %s", pv.Name, describeKind(want), describeError(err))
 		}
 	}
 	probes := malformedProbes(provider, pluginsdk.CapabilityVolumeTagger)
@@ -83,7 +83,7 @@ func (s *suite) tagReading(ctx context.Context, provider *child.Instance) error 
 	}
 	for _, p := range probes {
 		if _, err := getTags(ctx, provider, p.pv); pluginsdk.KindOf(err) == "" {
-			return fmt.Errorf("%s must get an error with a kind, but got %s", p.description, describeResult(err))
+			return fmt.Errorf("%s must get an error with a kind, but got %s", p.description, describeError(err))
 		}
 	}
 	return nil
@@ -96,11 +96,11 @@ func describeKind(kind pluginsdk.ErrorKind) string {
 	return fmt.Sprintf("an error of kind %q", kind)
 }
 
-func describeResult(err error) string {
+func describeError(err error) string {
 	if err == nil {
 		return "no error"
 	}
-	return describe(nil, err)
+	return fmt.Sprintf("an error of kind %q: %v", pluginsdk.KindOf(err), err)
 }
 
 func (s *suite) tagWriting(ctx context.Context, provider *child.Instance) error {
@@ -195,7 +195,7 @@ func (d taggedDisk) check(ctx context.Context) error {
 	return nil
 }
 
-// waitFor reads the disk until it has exactly some tags.
+// waitFor reads the disk until its tags equal want.
 func (d taggedDisk) waitFor(ctx context.Context, want tagMap) (disk pluginsdk.DiskTags, err error) {
 	hasThem := func(context.Context) (bool, error) {
 		disk, err = getTags(ctx, d.provider, d.pv)

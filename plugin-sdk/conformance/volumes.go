@@ -85,7 +85,7 @@ func (*suite) foreignVolumes(ctx context.Context, provider *child.Instance) erro
 		unexpectedError := err != nil && kind != pluginsdk.Unsupported && kind != pluginsdk.InvalidVolume
 		if len(got) > 0 || unexpectedError {
 			return fmt.Errorf("a volume of the %s must get no labels, but got %s",
-				pluginsdk.SourceOf(pv), describe(got, err))
+				pluginsdk.SourceOf(pv), describeLookup(got, err))
 		}
 	}
 	return nil
@@ -111,16 +111,16 @@ func (*suite) malformedVolumes(ctx context.Context, provider *child.Instance) er
 		default:
 			if len(got) > 0 || err != nil {
 				return fmt.Errorf("%s must get an InvalidVolume or NotFound error, but got %s",
-					p.description, describe(got, err))
+					p.description, describeLookup(got, err))
 			}
 		}
 	}
 	return unreachable
 }
 
-func describe(got map[string]string, err error) string {
+func describeLookup(got map[string]string, err error) string {
 	if err != nil {
-		return fmt.Sprintf("an error of kind %q: %v", pluginsdk.KindOf(err), err)
+		return describeError(err)
 	}
 	return fmt.Sprintf("the labels [%s]", labels.Set(got))
 }
@@ -136,30 +136,32 @@ func (s *suite) sampleVolumes(ctx context.Context, provider *child.Instance) err
 	}
 	for _, pv := range s.Volumes {
 		source := pluginsdk.SourceOf(pv)
-		if !provider.Info.GetDiscoversClaims() && !supports(provider, source) {
+		if !provider.Info.GetDiscoversClaims() && !supports(provider, pluginsdk.CapabilityPVLabeler, source) {
 			return fmt.Errorf("%s: the provider does not support the %s, so the manager would never call it",
 				pv.Name, source)
 		}
 		got, err := getLabels(ctx, provider, pv)
-		want, _ := labels.ConvertSelectorToLabelsMap(pv.Annotations[ExpectLabels]) // It has been validated.
+		want := expectedLabels(pv)
 		switch kind := pluginsdk.ErrorKind(pv.Annotations[ExpectError]); {
 		case kind != "" && pluginsdk.KindOf(err) != kind:
-			return fmt.Errorf("%s must get an error of kind %q, but got %s", pv.Name, kind, describe(got, err))
+			return fmt.Errorf("%s must get an error of kind %q, but got %s", pv.Name, kind, describeLookup(got, err))
 		case kind != "":
 		case len(want) > 0 && !maps.Equal(got, want):
-			return fmt.Errorf("%s must get %s, but got %s", pv.Name, describe(want, nil), describe(got, err))
+			return fmt.Errorf("%s must get %s, but got %s",
+				pv.Name, describeLookup(want, nil), describeLookup(got, err))
 		case len(got) == 0 || slices.Contains(slices.Collect(maps.Values(got)), ""):
-			return fmt.Errorf("%s must get labels, none of them empty, but got %s", pv.Name, describe(got, err))
+			return fmt.Errorf("%s must get labels, none of them empty, but got %s", pv.Name, describeLookup(got, err))
 		}
 	}
 	return nil
 }
 
-// supports reports whether the provider listed source at startup, for any capability.
-func supports(provider *child.Instance, source pluginsdk.Source) bool {
+// supports reports whether the provider listed a source for a capability at startup.
+func supports(provider *child.Instance, capability pluginsdk.Capability, source pluginsdk.Source) bool {
 	return slices.ContainsFunc(provider.InitialSupport.GetClaims(), func(entry *pb.Claim) bool {
-		return slices.Contains(entry.GetCsiDrivers(), source.CSIDriver) ||
-			slices.Contains(entry.GetInTreeSources(), source.InTree)
+		return entry.GetCapability() == string(capability) &&
+			(slices.Contains(entry.GetCsiDrivers(), source.CSIDriver) ||
+				slices.Contains(entry.GetInTreeSources(), source.InTree))
 	})
 }
 
@@ -174,7 +176,7 @@ func (s *suite) baseline(
 	}
 	lookUp := func(i int) (outcome, detail string) {
 		got, err := getLabels(ctx, provider, volumes[i])
-		return fmt.Sprint(got, pluginsdk.KindOf(err), err != nil), describe(got, err)
+		return fmt.Sprint(got, pluginsdk.KindOf(err), err != nil), describeLookup(got, err)
 	}
 	outcomes := make([]string, len(volumes))
 	details := make([]string, len(volumes))
@@ -184,7 +186,7 @@ func (s *suite) baseline(
 	return volumes, func(i int) error {
 		outcome, detail := lookUp(i)
 		// The cloud may throttle these calls, and then a throttled error is the correct result.
-		if outcome != outcomes[i] && !strings.Contains(outcome, string(pluginsdk.Throttled)) {
+		if outcome != outcomes[i] && !strings.Contains(outcome+outcomes[i], string(pluginsdk.Throttled)) {
 			return fmt.Errorf("a volume of the %s got %s, but in isolation it got %s",
 				pluginsdk.SourceOf(volumes[i]), detail, details[i])
 		}

@@ -72,7 +72,7 @@ func (r logRecord) writeTo(logger klog.Logger, redact *strings.Replacer) {
 		case slices.Contains([]string{"provider", "logger", "caller", "ts", "v"}, key):
 			key = "provider." + key // The manager's log sets these keys itself.
 		}
-		values = append(values, unsafeInKey.ReplaceAllString(key, "_"), value)
+		values = append(values, unsafeInKey.ReplaceAllString(redact.Replace(key), "_"), value)
 	}
 	switch {
 	case r.level >= slog.LevelError:

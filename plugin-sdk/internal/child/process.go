@@ -83,7 +83,7 @@ func checkBinary(provider Spec) error {
 	defer file.Close()
 	hash := sha256.New()
 	if _, err := io.Copy(hash, file); err != nil {
-		return err
+		return fmt.Errorf("computing the checksum of %s: %w", provider.Path, err)
 	}
 	if sum := hex.EncodeToString(hash.Sum(nil)); !strings.EqualFold(sum, provider.SHA256) {
 		return fmt.Errorf("refusing to launch %s: its sha256 checksum is %s, but the configuration requires %s",

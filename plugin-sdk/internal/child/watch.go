@@ -57,7 +57,7 @@ func (i *Instance) Watch(ctx context.Context, onUpdate func(*pb.WatchClaimsRespo
 		response, err := health.Check(check, &grpc_health_v1.HealthCheckRequest{Service: plugin.GRPCServiceName})
 		cancel()
 		if err != nil {
-			return fmt.Errorf("it did not respond to a health check within %s: %w", healthTimeout, err)
+			return fmt.Errorf("its health check failed (the timeout is %s): %w", healthTimeout, err)
 		}
 		if response.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
 			return fmt.Errorf("its health status is %s", response.GetStatus())
