@@ -30,8 +30,7 @@ func (c *Controller) Admit(ctx context.Context, pv *v1.PersistentVolume) (decisi
 	}
 	a := &answer{}
 	if hasProvider {
-		admitted := func() *v1.PersistentVolume { return pv }
-		call := c.lookup("admission lookups", v.provider, admitted, func(got *answer) { a = got })
+		call := c.lookup("admission lookups", v.provider, func(ctx context.Context) { a = c.ask(ctx, v.provider, pv) })
 		if err := c.env.Limiter.Do(ctx, reconcile.High, call); err != nil || ctx.Err() != nil {
 			return decision.Decision{}, ctx.Err()
 		}

@@ -64,13 +64,11 @@ func (a *answer) failure() reconcile.CallFailure {
 
 // lookup returns the call that asks a provider about a volume. Each provider has its own limit in each scope, so that
 // one which hangs holds up no other, and a backlog holds up no admission.
-func (c *Controller) lookup(
-	scope, provider string, pv func() *v1.PersistentVolume, answered func(*answer),
-) *reconcile.Call {
+func (c *Controller) lookup(scope, provider string, do func(context.Context)) *reconcile.Call {
 	return &reconcile.Call{
 		Limits:  []reconcile.Limit{{Scope: scope, Name: provider, Max: c.env.Routes.CallsInFlight(provider)}},
 		Timeout: lookupTimeout,
-		Do:      func(ctx context.Context) { answered(c.ask(ctx, provider, pv())) },
+		Do:      do,
 	}
 }
 

@@ -138,8 +138,8 @@ func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision,
 		return c.decideWithAnswer(v, &answer{}, pv.Received), nil
 	}
 	lookUp := func() (reconcile.Decision, error) {
-		call := c.lookup("lookups", v.provider, pv.Whole, func(a *answer) { c.storeAnswer(name, a) })
-		return reconcile.Decision{Object: reconcile.PVKind().Ref(pv)}, &reconcile.NotReadyError{Lookup: call}
+		notReady := &reconcile.NotReadyError{Lookup: c.lookupOfCached(name, v.provider)}
+		return reconcile.Decision{Object: reconcile.PVKind().Ref(pv)}, notReady
 	}
 	a := c.answerFor(name)
 	if !a.appliesTo(v.pv, v.provider) {
@@ -163,6 +163,16 @@ func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision,
 		d.RecheckAfter = backoff - age
 	}
 	return d, nil
+}
+
+// lookupOfCached reads the volume from the cache only once the call is admitted. In a backlog every volume has a call
+// queued, which would otherwise keep an outdated record in memory.
+func (c *Controller) lookupOfCached(name, provider string) *reconcile.Call {
+	return c.lookup("lookups", provider, func(ctx context.Context) {
+		if pv := c.pvs.Get(name); pv != nil {
+			c.storeAnswer(name, c.ask(ctx, provider, pv.Whole()))
+		}
+	})
 }
 
 func (c *Controller) setUnsettled(name string, unsettled bool) {

@@ -67,19 +67,14 @@ type storedObservation struct {
 	diskTags caches.Pairs
 }
 
-// lookup returns the call that makes a lookup. preferred are the volumes that the key names.
-func (c *Controller) lookup(q lookupKey, pv *caches.PV, recorded record, preferred []*caches.PV) *reconcile.Call {
+// lookup returns the call that makes a lookup. It reads the volume from the cache only once it is admitted: in a
+// backlog every volume has a call queued, which would otherwise keep an outdated record in memory.
+func (c *Controller) lookup(q lookupKey, pv *caches.PV, preferred []*caches.PV) *reconcile.Call {
+	name := pv.Name
 	do := func(ctx context.Context) {
-		o := c.observationOf(pv)
-		err := c.read(ctx, &o, q.candidates, pv.Whole(), recorded)
-		if err == nil {
-			o.sharedWith, err = c.firstWithDisk(ctx, preferred, o.disk.ID)
+		if pv := c.pvs.Get(name); pv != nil && pv.UID == q.uid {
+			c.observe(ctx, q, pv, preferred)
 		}
-		o.asked, o.askedAt, o.askedVersion, o.read = q, c.env.Clock.Now(), pv.ResourceVersion, o.read.Then(err)
-		if o.askedAt.Sub(o.retryAt) > readTimeout {
-			o.update = reconcile.CallFailure{} // That update was never repeated, so it is no longer needed.
-		}
-		c.store(pv.Name, o)
 	}
 	return &reconcile.Call{
 		Limits:    c.limits("tag reads", q.provider),
@@ -87,6 +82,26 @@ func (c *Controller) lookup(q lookupKey, pv *caches.PV, recorded record, preferr
 		Timeout:   readTimeout,
 		Do:        do,
 	}
+}
+
+// observe makes a lookup, and stores its outcome. preferred are the volumes that the key names.
+func (c *Controller) observe(ctx context.Context, q lookupKey, pv *caches.PV, preferred []*caches.PV) {
+	recorded, err := readRecord(pv)
+	if err != nil {
+		return // The next decision reports that.
+	}
+	o := c.observationOf(pv)
+	err = c.read(ctx, &o, q.candidates, pv.Whole(), recorded)
+	if err == nil {
+		o.sharedWith, err = c.firstWithDisk(ctx, preferred, o.disk.ID)
+	}
+	o.asked = q
+	o.askedAt, o.askedVersion = c.env.Clock.Now(), pv.ResourceVersion
+	o.read = o.read.Then(err)
+	if o.askedAt.Sub(o.retryAt) > readTimeout {
+		o.update = reconcile.CallFailure{} // That update was never repeated, so it is no longer needed.
+	}
+	c.store(pv.Name, o)
 }
 
 // limits are apart from those of pv-label, so that tags never delay a zone.

@@ -121,7 +121,7 @@ func (w *world) decide() reconcile.Decision {
 	vol, recorded := w.volume()
 	q := lookupKey{provider: "cloud", candidates: c.rules.candidates(vol)}
 	if o := c.observationOf(vol.pv); !o.asked.equal(q) || !w.clock.Now().Before(c.rules.nextLookup(o)) {
-		c.lookup(q, vol.pv, recorded, nil).Do(context.Background())
+		c.observe(context.Background(), q, vol.pv, nil)
 	}
 	return c.rules.decide(view{
 		volume:      vol,
