@@ -65,7 +65,7 @@ func (r *run) policyEffect(ctx context.Context, pvc *v1.PersistentVolumeClaim) (
 }
 
 func (r *run) listPolicies(ctx context.Context) (policies []*policy.Policy, err error) {
-	if served, err := r.isServed(ctx, policy.Kind()); !served {
+	if installed, err := r.isInstalled(ctx, policy.Kind()); err != nil || !installed {
 		return nil, err
 	}
 	list, err := r.dynamic.Resource(policy.Kind().GroupVersionResource()).List(ctx, metav1.ListOptions{})

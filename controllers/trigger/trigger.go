@@ -109,7 +109,7 @@ func (r *run) start(ctx context.Context) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch served, err := r.isServed(ctx, r.op.kind); {
+	switch served, err := r.isInstalled(ctx, r.op.kind); {
 	case err != nil:
 		return nil, fmt.Errorf("looking for the CRD %s: %w", r.resource(), err)
 	case !served:
@@ -156,8 +156,8 @@ func (r *run) boundPVC(ctx context.Context) (*v1.PersistentVolumeClaim, error) {
 	return pvc, nil
 }
 
-// isServed asks discovery, which needs no permission. A request without one is refused even if the CRD is missing.
-func (r *run) isServed(ctx context.Context, kind reconcile.Kind) (bool, error) {
+// isInstalled asks discovery, which needs no permission. A request without one is refused even if the CRD is missing.
+func (r *run) isInstalled(ctx context.Context, kind reconcile.Kind) (bool, error) {
 	var served metav1.APIResourceList
 	err := r.kube.Discovery().RESTClient().Get().AbsPath("/apis", kind.Group, kind.Version).Do(ctx).Into(&served)
 	if apierrors.IsNotFound(err) {

@@ -38,7 +38,8 @@ type issuer struct {
 	secrets        *caches.Cache[*caches.Secret]
 	configurations *caches.Cache[*caches.WebhookConfiguration]
 	serving        *atomic.Pointer[tls.Certificate]
-	// attempted is called whenever there is a certificate to serve, trusted or not, and nothing is about to improve.
+	// attempted marks the webhook as ready. It is called once there is a certificate, even an untrusted one, unless the
+	// cache is about to bring a better one.
 	attempted func()
 }
 

@@ -41,11 +41,11 @@ func NewCandidate(
 	cluster.Timeout = max(time.Second, settings.RenewDeadline.Duration/2)
 	client, err := coordinationv1client.NewForConfig(cluster)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("making a client for the Lease: %w", err)
 	}
 	hostname, err := os.Hostname()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("getting the host name for the Lease: %w", err)
 	}
 
 	// The Lease stores whole seconds. Stopping somewhat before it expires allows for clocks that run at different

@@ -99,7 +99,7 @@ func TestANamespaceAdminTriggersRuns(t *testing.T) {
 	})
 	out := tenant.run("reclaimspace data --wait", 0)
 	wantText(t, out, "Not checked: whether a VolumePolicy suspends space reclaim, as you may not list volumepolicies",
-		"Running.", "will be tried again", "busy", "Running attempt 2.", "Succeeded: ", "Reclaimed 3Gi.")
+		"Running.", "will be retried", "busy", "Running attempt 2.", "Succeeded: ", "Reclaimed 3Gi.")
 	wantNoText(t, out, "\x1b")
 	jobs := w.Jobs(h.Reclaim, pvc)
 	if len(jobs) != 1 || fmt.Sprint(jobs[0].Labels) != "map[team:shop]" {

@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -82,13 +83,11 @@ func (r *Recorder) Decide(_ context.Context, key string) (reconcile.Decision, er
 		return reconcile.Decision{}, nil
 	}
 	v, now := r.policies.Volume(caches.KeyOf(job.Namespace, job.PVC)), r.env.Clock.Now()
-	pv, completed := v.OwnPV(), job.Completed.Time()
-	// A Job that ended before it, the PVC or the PV was created is from a backup, or ran on an earlier volume.
-	if pv == nil || job.Completed < max(job.Created, v.PVC.Created, pv.Created) ||
-		completed.After(now.Add(timing.ClockSkew)) || !completed.After(r.records.Read(pv, now).LastSuccess) {
+	pv := v.OwnPV()
+	if !isNewSuccess(job, v, r.records.Read(pv, now).LastSuccess, now) {
 		return reconcile.Decision{}, nil
 	}
-	change := r.records.Write(pv, lastrun.Record{LastSuccess: completed}, succeeded)
+	change := r.records.Write(pv, lastrun.Record{LastSuccess: job.Completed.Time()}, succeeded)
 	change.ResourceVersion = pv.ResourceVersion // Two Jobs of one volume may be decided in either order.
 	change.Done = func(ctx context.Context, err error) {
 		if err == nil {
@@ -96,4 +95,17 @@ func (r *Recorder) Decide(_ context.Context, key string) (reconcile.Decision, er
 		}
 	}
 	return reconcile.Decision{Object: r.op.Job.Ref(job), Changes: []reconcile.Change{change}}, nil
+}
+
+// isNewSuccess reports whether a Job that has succeeded ran on this very volume, and after the recorded success.
+func isNewSuccess(job *operation.Job, v policy.Volume, recorded, now time.Time) bool {
+	if v.OwnPV() == nil {
+		return false
+	}
+	// A Job that ended before it, the PVC or the PV was created is from a backup, or ran on an earlier volume.
+	if job.Completed < max(job.Created, v.PVC.Created, v.PV.Created) {
+		return false
+	}
+	completed := job.Completed.Time()
+	return completed.After(recorded) && !completed.After(now.Add(timing.ClockSkew))
 }

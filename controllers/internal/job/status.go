@@ -143,7 +143,7 @@ func statusAfter(op operation.Operation, job *apis.Job, status apis.JobStatus, o
 	case !o.at.Before(deadline(job, status)):
 		reason, why = "DeadlineExceeded", "failed, and the deadline (retryDeadlineSeconds) has passed"
 	default:
-		status.Message = "The " + op.Title + " will be tried again: " + o.err.Error()
+		status.Message = "The " + op.Title + " will be retried: " + o.err.Error()
 		from := deadlineCountsFrom(status)
 		status.Conditions = condition(conditionRunning, metav1.ConditionFalse, "BackingOff", o.at)
 		return withDeadlineFrom(status, from)
