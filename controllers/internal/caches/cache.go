@@ -60,11 +60,7 @@ func cacheFor[O runtime.Object, T Record](s *Set, def spec[O, T]) *Cache[T] {
 		return existing.(*Cache[T])
 	}
 
-	reduce := func(obj runtime.Object) T {
-		record := def.reduce(obj.(O))
-		record.meta().Received = s.Now()
-		return record
-	}
+	reduce := func(obj runtime.Object) T { return def.reduce(obj.(O)) }
 	c := &Cache[T]{set: s, resource: def.resource, failed: make(chan struct{})}
 	c.listAll = func(ctx context.Context) ([]T, string, error) {
 		return listInPages(ctx, def.source, pageSize, reduce)
@@ -78,14 +74,17 @@ func cacheFor[O runtime.Object, T Record](s *Set, def spec[O, T]) *Cache[T] {
 			return def.source.WatchWithContext(ctx, options)
 		},
 	}
-	recordOf := func(obj any) T {
+	recordOf := func(obj any) (record T) {
 		switch obj := obj.(type) {
 		case *envelope[T]:
-			return obj.record
+			record = obj.record
 		case O:
-			return reduce(obj)
+			record = def.reduce(obj)
+		case T: // The store's Transformer has reduced it.
+			record = obj
 		}
-		return obj.(T) // The store's Transformer has reduced it.
+		record.meta().Received = s.Now()
+		return record
 	}
 	c.store = newStore(recordOf, def.indexes)
 	c.reflector = cache.NewReflectorWithOptions(
@@ -115,8 +114,10 @@ func (c *Cache[T]) run() {
 
 // listAndWatch is the reflector's own Run, except that it does not log a missing permission. The transport does, once.
 func (c *Cache[T]) listAndWatch(ctx context.Context) {
+	// These are the reflector's defaults, which client-go does not export.
+	const resetAfter = 2 * time.Minute
 	backoff := wait.Backoff{Duration: 800 * time.Millisecond, Cap: 30 * time.Second, Steps: 10, Factor: 2, Jitter: 1}
-	delay := backoff.DelayWithReset(clock.RealClock{}, 2*time.Minute)
+	delay := backoff.DelayWithReset(clock.RealClock{}, resetAfter)
 	_ = delay.Until(ctx, true, true, func(ctx context.Context) (done bool, _ error) { // It fails only when ctx ends.
 		err := c.reflector.ListAndWatchWithContext(ctx)
 		if err != nil && ctx.Err() == nil && !c.set.options.Snapshot && !apierrors.IsForbidden(err) {

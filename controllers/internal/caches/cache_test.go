@@ -2,6 +2,7 @@ package caches
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"testing"
@@ -63,6 +64,28 @@ func TestRecordsArriveByEveryWay(t *testing.T) {
 				t.Errorf("a deletion shows as %v", change)
 			}
 		})
+	}
+}
+
+// Grace periods and shared reads count from this time.
+func TestACustomResourceHasTheTimeWhenItWasReceived(t *testing.T) {
+	cluster := h.StartCluster(t)
+	cluster.InstallCRDs()
+	cluster.CreateJob(h.Reclaim, "listed", "default/data", "")
+	set := newSet(t, cluster, Options{})
+	resource := schema.FromAPIVersionAndKind(h.AddonsVersion, "").GroupVersion().WithResource("reclaimspacejobs")
+	jobs := CustomResources(set, resource, func(data []byte) *Annotated {
+		obj := &metav1.PartialObjectMetadata{}
+		_ = json.Unmarshal(data, obj) // Otherwise the Job is not found below.
+		return &Annotated{Meta: MetaOf(obj)}
+	}, nil)
+	h.Check(t, Sync(t.Context(), jobs))
+	synced := set.Now()
+	cluster.CreateJob(h.Reclaim, "watched", "default/data", "")
+	h.Eventually(t, func() error { return h.Want(len(jobs.Keys()) == 2, "got the keys %v", jobs.Keys()) })
+	listed, watched := jobs.Get("default/listed").Received, jobs.Get("default/watched").Received
+	if listed == 0 || listed > synced || watched <= synced {
+		t.Errorf("received at %d and %d, and synced at %d", listed, watched, synced)
 	}
 }
 

@@ -52,21 +52,22 @@ func (s *store[T]) Add(obj any) error { return s.Update(obj) }
 
 func (s *store[T]) Update(obj any) error {
 	record := s.recordOf(obj)
-	s.applyEvent(record.meta(), record)
+	s.applyEvent(record.meta().Key, record.GetResourceVersion(), record)
 	return nil
 }
 
 func (s *store[T]) Delete(obj any) error {
 	var none T
-	s.applyEvent(s.recordOf(obj).meta(), none)
+	last := s.recordOf(obj)
+	s.applyEvent(last.meta().Key, last.GetResourceVersion(), none)
 	return nil
 }
 
-// applyEvent takes nil as the record of an object that was deleted.
-func (s *store[T]) applyEvent(object *Meta, record T) {
+// applyEvent stores the record from a watch event, or nil for a deletion, and then notifies the subscribers.
+func (s *store[T]) applyEvent(key, resourceVersion string, record T) {
 	s.mu.Lock()
-	c := s.put(object.Key, record)
-	s.resourceVersion = object.ResourceVersion
+	c := s.put(key, record)
+	s.resourceVersion = resourceVersion
 	s.mu.Unlock()
 	s.subscribers.notify(c)
 }
