@@ -115,6 +115,22 @@ type Result struct {
 	ClassMissing bool
 }
 
+// AwaitsClass reports whether a value in force must stay because the StorageClass is missing, as it is while someone
+// re-creates it. formerSource is the KIND or KIND/NAME that gave the value, and winner is what would give it now. A PVC
+// may name a class that never existed, so a value that does not depend on the class follows its source.
+func (r Result) AwaitsClass(formerSource string, winner *Source) bool {
+	if !r.ClassMissing || (winner != nil && !winner.IsDefault()) {
+		return false
+	}
+	switch kind, _, _ := strings.Cut(formerSource, "/"); kind {
+	case "", policy.Kind().Kind:
+		return false
+	case reconcile.PVCKind().Kind, reconcile.NamespaceKind().Kind:
+		return r.Order != PVCFirst // It was the class that let these count.
+	}
+	return true
+}
+
 // Resolve finds the winner, and adds to a decision what each source says and what is wrong with it.
 func (r Rules) Resolve(d *reconcile.Decision, in Input) Result {
 	result := Result{Order: in.Order, ClassMissing: in.PVC.Class != "" && in.Class == nil}

@@ -1,16 +1,15 @@
 package schedule
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/cronspec"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
-	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/precedence"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/sources"
@@ -87,12 +86,14 @@ func (r rules) decide(v view) reconcile.Decision {
 	var state string
 	switch obstacle := v.Obstacle(); {
 	case obstacle != "":
-		state = conclude(&d, stateWaiting, "%s", obstacle)
+		addOutcome(&d, "%s", obstacle)
+		state = stateWaiting
 	case v.Driver() == "":
 		if v.PVC.Annotations.Has(r.keys.schedule) && !r.hasCopiedSchedule(v.PVC) {
 			r.precedence.WarnOfNoDriver(&d, v.PV.Name)
 		}
-		state = conclude(&d, stateUnscheduled, "no CronJob, as the volume has no CSI driver")
+		addOutcome(&d, "no CronJob, as the volume has no CSI driver")
+		state = stateUnscheduled
 	default:
 		state = r.decideForCSIVolume(&d, v)
 	}
@@ -103,10 +104,9 @@ func (r rules) decide(v view) reconcile.Decision {
 	return d
 }
 
-// conclude adds the outcome in words as a decision's last fact, and returns the state.
-func conclude(d *reconcile.Decision, state, outcome string, args ...any) string {
-	d.AddFact("Outcome", outcome, args...)
-	return state
+// addOutcome adds a decision's last fact, which sums it up.
+func addOutcome(d *reconcile.Decision, format string, args ...any) {
+	d.AddFact("Outcome", format, args...)
 }
 
 // runState says how the runs of a PVC in a state stand. If it has a CronJob, that has the last word.
@@ -138,21 +138,26 @@ func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) string {
 			"The manager of csi-addons writes this PVC's "+r.op.CronJob.Kind+" too, so it is left alone",
 			"Delete the Deployment of csi-addons' manager, but never its CRDs. "+
 				"To keep both managers, set csiAddons.coexist in the chart.")
-		return conclude(d, stateContested, "nothing is written while csi-addons writes too")
+		addOutcome(d, "nothing is written while csi-addons writes too")
+		return stateContested
 	case slices.ContainsFunc(v.cronJobs, func(c *operation.CronJob) bool { return c.Unreadable != nil }):
-		return conclude(d, stateWaiting, "nothing is written while one of its CronJobs has a value that cannot be read")
+		addOutcome(d, "nothing is written while one of its CronJobs has a value that cannot be read")
+		return stateWaiting
 	case resolved.Invalid:
-		return conclude(d, stateInvalid, "nothing is written, as the schedule of %s is invalid", resolved.Winner.Name())
+		addOutcome(d, "nothing is written, as the schedule of %s is invalid", resolved.Winner.Name())
+		return stateInvalid
 	case kept != nil && r.op.IsExcluded(kept):
 		r.keepOnly(d, v, kept, duplicates, "keep the excluded CronJob")
-		return conclude(d, stateExcluded, "the CronJob is excluded: its owner is in control, and no source counts")
+		addOutcome(d, "the CronJob is excluded: its owner is in control, and no source counts")
+		return stateExcluded
 	case kept != nil && mayComeFromMissingClass(kept, resolved):
-		return conclude(d, stateWaiting, "the CronJob stays as it is, as a missing StorageClass may be on its way back")
+		addOutcome(d, "the CronJob stays as it is, as a missing StorageClass may be on its way back")
+		return stateWaiting
 	case kept == nil && r.awaitsRestoredCronJob(v):
 		d.RecheckAfter = v.PVC.Created.Time().Add(restoreGracePeriod).Sub(v.now)
-		return conclude(d, stateWaiting,
-			"the PVC was restored, and waits up to 15 minutes for its CronJob %s to be restored too",
+		addOutcome(d, "the PVC was restored, and waits up to 15 minutes for its CronJob %s to be restored too",
 			v.PVC.Annotations.Get(r.keys.cronJob))
+		return stateWaiting
 	}
 
 	reason := r.whyUnscheduled(d, v, resolved)
@@ -160,11 +165,13 @@ func (r rules) decideForCSIVolume(d *reconcile.Decision, v view) string {
 	case reason == "":
 		return r.decideForSchedule(d, v, resolved, kept, duplicates)
 	case kept != nil && v.Paused() != "":
-		return conclude(d, stateWaiting, "the CronJob is to go, as %s, but stays while %s", reason, v.Paused())
+		addOutcome(d, "the CronJob is to go, as %s, but stays while %s", reason, v.Paused())
+		return stateWaiting
 	}
 	r.deleteAll(d, v, kept, duplicates, reason)
 	d.Runs.Schedule = ""
-	return conclude(d, stateUnscheduled, "no CronJob, as %s", reason)
+	addOutcome(d, "no CronJob, as %s", reason)
+	return stateUnscheduled
 }
 
 // decideForSchedule is for a PVC that should have a CronJob with the winner's schedule.
@@ -246,19 +253,10 @@ func (r rules) whyUnscheduled(d *reconcile.Decision, v view, resolved precedence
 	return ""
 }
 
-// mayComeFromMissingClass reports whether a CronJob's schedule could still be that of a StorageClass that does not
-// exist. A PVC may name one that never existed, so a CronJob whose source is known to be another follows that source.
+// mayComeFromMissingClass takes a CronJob that does not name its source, such as one of csi-addons, for the class's.
 func mayComeFromMissingClass(cronJob *operation.CronJob, resolved precedence.Result) bool {
-	if !resolved.ClassMissing || (resolved.Winner != nil && !resolved.Winner.IsDefault()) {
-		return false
-	}
-	switch kind, _, _ := strings.Cut(cronJob.Annotations.Get(operation.ScheduleSource), "/"); kind {
-	case policy.Kind().Kind:
-		return false
-	case reconcile.PVCKind().Kind, reconcile.NamespaceKind().Kind:
-		return resolved.Order != precedence.PVCFirst
-	}
-	return true
+	source := cmp.Or(cronJob.Annotations.Get(operation.ScheduleSource), reconcile.StorageClassKind().Kind)
+	return resolved.AwaitsClass(source, resolved.Winner)
 }
 
 // awaitsRestoredCronJob keeps a new, active CronJob from taking the place of one that was excluded or suspended.

@@ -74,8 +74,7 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 	switch obstacle := v.Obstacle(); {
 	case obstacle != "":
 		d.AddFact("Outcome", "%s", obstacle)
-		overdue := r.overdueWhileWaiting(&d, v)
-		return d, overdue
+		return r.checkOverdueOnly(d, v)
 	case v.Driver() == "":
 		if v.PVC.Annotations.Has(r.precedence.ScheduleKey) {
 			r.precedence.WarnOfNoDriver(&d, v.PV.Name)
@@ -96,9 +95,7 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 	overdue := r.overdue(v, h, record)
 	// A schedule has missed nothing from before it was set.
 	h.lastTaken = timing.Latest(h.lastTaken, record.Progress.ScheduleSince)
-	wakeUps := []time.Time{overdue.Next}
 	for _, s := range h.pending {
-		wakeUps = append(wakeUps, v.failsAt(s), s.slotEnd())
 		if v.now.Before(s.slotEnd()) {
 			d.Occupies = r.limits(v.Driver())
 		}
@@ -110,11 +107,12 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 		d.AddFact("Outcome", "nothing is taken or pruned, as the schedule of %s is invalid", resolved.Winner.Name())
 		describeSnapshots(&d, h, nil, "there is no valid schedule")
 	case awaitsClass(v, resolved):
-		d.AddFact("Outcome", "nothing is taken or pruned, as the schedule came from a StorageClass that is missing")
+		d.Runs.Schedule, d.Runs.Source = record.Progress.Schedule, ""
+		d.AddFact("Outcome", "nothing is taken or pruned, as the schedule depends on a StorageClass that is missing")
 		d.WarnOnce(decision.Finding{
 			Reason:  "ScheduleIgnored",
 			Message: "The StorageClass " + v.PVC.Class + " is missing, so its snapshot schedule is not run",
-			Remedy:  "Create it again, or give its PVCs a schedule by an annotation or an Enforce policy.",
+			Remedy:  "Create it again, or give its PVCs a schedule with an Enforce policy.",
 		})
 		describeSnapshots(&d, h, nil, "the StorageClass is missing")
 	case resolved.Schedule == nil:
@@ -126,21 +124,30 @@ func (r rules) decide(v view) (reconcile.Decision, timing.Overdue) {
 		r.decideForSchedule(&d, v, resolved, h)
 	}
 	lastrun.Describe(&d, h.lastSuccess, overdue)
-	d.RecheckAfter = timing.Until(v.now, append(wakeUps, d.Runs.NextRun)...)
+	d.RecheckAfter = timing.Until(v.now, append(wakeUps(v, h, overdue), d.Runs.NextRun)...)
 	return d, overdue
 }
 
-// overdueWhileWaiting goes by the PV's record alone, so that settings or policies which cannot be read do not hide that
-// no snapshot is taken.
-func (r rules) overdueWhileWaiting(d *reconcile.Decision, v view) timing.Overdue {
+// checkOverdueOnly completes a decision that can do nothing else. It goes by the PV's record, so that an unknown
+// precedence does not hide that no snapshot is taken.
+func (r rules) checkOverdueOnly(d reconcile.Decision, v view) (reconcile.Decision, timing.Overdue) {
 	if v.OwnPV() == nil || v.PVC.Deleting {
-		return timing.Overdue{}
+		return d, timing.Overdue{}
 	}
 	h := historyOf(v)
 	overdue := r.overdue(v, h, v.record)
-	lastrun.Describe(d, h.lastSuccess, overdue)
-	d.RecheckAfter = timing.Until(v.now, overdue.Next)
-	return overdue
+	lastrun.Describe(&d, h.lastSuccess, overdue)
+	d.RecheckAfter = timing.Until(v.now, wakeUps(v, h, overdue)...)
+	return d, overdue
+}
+
+// wakeUps returns when a volume becomes overdue, and when each pending snapshot fails or frees its slot.
+func wakeUps(v view, h history, overdue timing.Overdue) []time.Time {
+	times := []time.Time{overdue.Next}
+	for _, s := range h.pending {
+		times = append(times, v.failsAt(s), s.slotEnd())
+	}
+	return times
 }
 
 // decideForSchedule is for a PVC with a valid schedule.

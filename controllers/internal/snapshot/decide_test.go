@@ -176,10 +176,26 @@ func TestAMissingStorageClass(t *testing.T) {
 			[]edit{classMissing, hourly, hadScheduleOf("StorageClass", "@daily"), taken(1, 9, "2", ready)},
 			"ScheduleIgnored",
 		},
+		"nor that of a PVC which the class had exempted from sc-first": {
+			[]edit{
+				classMissing, hourly, hadScheduleOf("PersistentVolumeClaim", "@daily"), taken(1, 9, "2", ready),
+				func(c *cluster) { c.order = precedence.SCFirst },
+			},
+			"ScheduleIgnored",
+		},
 		"the PVC does": {
 			[]edit{classMissing, onPVC(ScheduleKey, "@daily"), hadScheduleOf("StorageClass", "@daily")}, "+10",
 		},
 	})
+}
+
+func TestANewSourceOfTheSameScheduleIsRecorded(t *testing.T) {
+	for kind, want := range map[string]int{"StorageClass": 0, "VolumePolicy": 1} {
+		d := decideAtNoon(t, recorded(10), hadScheduleOf(kind, "@daily"))
+		if got := len(changesWith(d, decision.Patch)); got != want {
+			t.Errorf("after a schedule of a %s, got %d writes, want %d", kind, got, want)
+		}
+	}
 }
 
 func TestAScheduleWithNothingToCountFromStartsNow(t *testing.T) {

@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy/v1alpha1"
@@ -29,8 +28,7 @@ func (r rules) resolveKeep(d *reconcile.Decision, resolved precedence.Result, h 
 	})
 	recorded, recordedBy := lastRecordedKeep(h)
 	// A StorageClass is edited by deleting and creating it. A weaker source must not take its place in between.
-	mayBeOfMissingClass := resolved.ClassMissing && (source == nil || source.IsDefault()) &&
-		strings.HasPrefix(recorded.source, reconcile.StorageClassKind().Kind+"/")
+	mayBeOfMissingClass := resolved.AwaitsClass(recorded.source, source)
 	switch {
 	case source != nil && source.Rule != nil && source.Rule.Invalid:
 		d.Note("InvalidPolicy", source.Name()+" gives the keep, and is invalid",

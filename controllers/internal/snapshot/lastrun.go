@@ -25,30 +25,26 @@ func (r rules) nextRecord(v view, resolved precedence.Result, h history) lastrun
 		return record
 	}
 
-	old, progress := v.record.Progress, &record.Progress
-	progress.Schedule, progress.SourceKind = "", ""
+	old := v.record.Progress
+	record.Progress.Schedule, record.Progress.SourceKind = "", ""
 	if resolved.Schedule != nil {
-		progress.Schedule = resolved.Schedule.Text
-		progress.SourceKind = resolved.Winner.Object.Kind
+		record.Progress.Schedule = resolved.Schedule.Text
+		record.Progress.SourceKind = resolved.Winner.Object.Kind
 	}
-	hasStart := !old.ScheduleSince.IsZero() || !h.lastTaken.IsZero()
-	switch {
-	case progress.Schedule == old.Schedule && (hasStart || old.Schedule == ""):
-	case old.Schedule == "" && old.ScheduleSince.IsZero() && hasStart:
-		// The PV has lost its record, so the snapshots are all there is to go by.
-	default:
+	// If the PV has lost its record, the snapshots are all there is to go by.
+	hasLostRecord := old.Schedule == "" && old.ScheduleSince.IsZero() && !h.lastTaken.IsZero()
+	hasChanged := record.Progress.Schedule != old.Schedule && !hasLostRecord
+	hasNoStart := record.Progress.Schedule != "" && old.ScheduleSince.IsZero() && h.lastTaken.IsZero()
+	if hasChanged || hasNoStart {
 		missed := timing.OverdueAt(v.knownSince, r.scheduleDeadline(v, old, h))
 		record.OverdueSince = timing.Earliest(record.OverdueSince, missed.Since)
-		progress.ScheduleSince = v.knownSince
+		record.Progress.ScheduleSince = v.knownSince
 	}
 	return record
 }
 
-// awaitsClass reports whether the schedule came from a StorageClass that is missing, and no stronger source has one. A
-// PVC may name a class that never existed, so its absence alone says nothing.
 func awaitsClass(v view, resolved precedence.Result) bool {
-	return resolved.ClassMissing && (resolved.Winner == nil || resolved.Winner.IsDefault()) &&
-		v.record.Progress.SourceKind == reconcile.StorageClassKind().Kind
+	return resolved.AwaitsClass(v.record.Progress.SourceKind, resolved.Winner)
 }
 
 // writeRecord adds the change that gives the PV a record, unless it has that already.
@@ -58,6 +54,7 @@ func (r rules) writeRecord(d *reconcile.Decision, v view, record lastrun.Record)
 	switch {
 	case hasSucceeded, record.Progress.NextRunAfter.After(v.record.Progress.NextRunAfter):
 	case record.Progress.Schedule != v.record.Progress.Schedule,
+		record.Progress.SourceKind != v.record.Progress.SourceKind,
 		!record.Progress.ScheduleSince.Equal(v.record.Progress.ScheduleSince):
 		reason = "the volume's snapshot schedule has changed"
 	default:
