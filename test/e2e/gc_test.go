@@ -126,12 +126,11 @@ func TestAPlanThatCannotCheckAChildFails(t *testing.T) {
 	app.Simple("ConfigMap", "old", 1)
 	app.Simple("ConfigMap", "new", 2)
 	app.Commit(2)
-	wantIncomplete := func(kubeconfig, text string) {
+	wantIncomplete := func(kubeconfig string, texts ...string) {
 		t.Helper()
 		result := w.Run("plan", "--controllers=gc", "--gc-namespaces=shop", "--kubeconfig="+kubeconfig)
-		if result.Status != 1 || !strings.Contains(result.Stdout, text) {
-			t.Errorf("got %+v, want the status 1 and %q", result, text)
-		}
+		h.Check(t, h.Want(result.Status == 1, "got %+v, want the status 1", result))
+		wantText(t, result.Stdout, texts...)
 	}
 	wantIncomplete(w.Account("lister", h.Rule("*", "*", "list")), "you may not get configmaps")
 
@@ -150,7 +149,7 @@ func TestAPlanThatCannotCheckAChildFails(t *testing.T) {
 			Body([]byte(`{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "one"}}`)).
 			Do(t.Context()).Error()
 	})
-	wantIncomplete(w.Account("reader", h.Rule("*", "*", "get,list")), "listing widgets.example.com")
+	wantIncomplete(w.Account("reader", h.Rule("*", "*", "get,list")), "listing widgets.example.com", "1 change")
 }
 
 func TestTheExampleOperator(t *testing.T) {

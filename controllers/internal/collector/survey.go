@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/decision"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 )
 
@@ -16,7 +17,12 @@ import (
 type Survey struct {
 	*collector
 	namespaceCaches
+	// unlisted has a key for each namespace in which a list has failed.
+	unlisted []string
 }
+
+// unlistedPrefix and a namespace make the key of a decision that only says that children may have been missed there.
+const unlistedPrefix = "unlisted:"
 
 // NewSurvey returns a Survey.
 func NewSurvey(env *reconcile.Env) (*Survey, error) {
@@ -32,7 +38,7 @@ func NewSurvey(env *reconcile.Env) (*Survey, error) {
 			namespaces[only] = newNamespaceCache(c, only)
 		}
 	}
-	return &Survey{c, namespaces}, nil
+	return &Survey{collector: c, namespaceCaches: namespaces}, nil
 }
 
 // Sync lists each namespace once.
@@ -47,10 +53,10 @@ func (s *Survey) Sync(ctx context.Context) error {
 		listed := n.listTypes(ctx, r, types)
 		mayHideChildren := func(t *apiType) bool {
 			_, isListed := listed[t]
-			return !isListed && t.supportsDelete
+			return !isListed && t.supportsDelete && !isNeverCollected(t.GroupKind())
 		}
 		if slices.ContainsFunc(types, mayHideChildren) {
-			return fmt.Errorf("looking for children in %s: %s", n.name, strings.Join(n.gaps, "; "))
+			s.unlisted = append(s.unlisted, unlistedPrefix+n.name)
 		}
 	}
 	return nil
@@ -59,8 +65,16 @@ func (s *Survey) Sync(ctx context.Context) error {
 // Watch does nothing, as a Survey is of one moment.
 func (*Survey) Watch(context.Context, reconcile.Enqueue) {}
 
+// Keys returns those of the owners, and of the namespaces in which a list has failed.
+func (s *Survey) Keys() []string { return append(s.namespaceCaches.Keys(), s.unlisted...) }
+
 // Decide says what would be deleted of one owner's children, and why the others are kept.
 func (s *Survey) Decide(ctx context.Context, key string) (reconcile.Decision, error) {
+	if namespace, ok := strings.CutPrefix(key, unlistedPrefix); ok {
+		d := reconcile.Decision{Object: reconcile.NamespaceKind().Ref(&caches.Meta{Name: namespace}), Incomplete: true}
+		d.Note("NotChecked", "A type could not be listed, so stale children may be missing from the plan", "")
+		return d, nil
+	}
 	n := s.forKey(key)
 	children := n.children.get(key)
 	if len(children) == 0 {
@@ -68,8 +82,8 @@ func (s *Survey) Decide(ctx context.Context, key string) (reconcile.Decision, er
 	}
 	owned := slices.DeleteFunc(slices.Clone(children), func(c *child) bool { return !c.isOwned() })
 	v, err := s.view(ctx, n.current.Load(), children, owned)
-	if err == nil && v.missingPermission != nil && len(s.allowed.candidates(owned)) > 0 {
-		err = fmt.Errorf("you may not get %s", v.missingPermission.Resource)
+	if err == nil && v.missingPermission != nil && v.ownerKind != nil && len(s.allowed.candidates(owned)) > 0 {
+		err = fmt.Errorf("you may not get %s in %s", v.ownerKind.GroupVersionResource().GroupResource(), n.name)
 	}
 	d := s.allowed.decide(v)
 	if err != nil {
