@@ -109,10 +109,10 @@ func (r *run) start(ctx context.Context) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch served, err := r.isInstalled(ctx, r.op.kind); {
+	switch installed, err := r.isInstalled(ctx, r.op.kind); {
 	case err != nil:
 		return nil, fmt.Errorf("looking for the CRD %s: %w", r.resource(), err)
-	case !served:
+	case !installed:
 		return nil, fmt.Errorf("the CRD %s is not installed: %s", r.resource(), r.op.installHint)
 	}
 	if err := r.checkPermissions(ctx); err != nil {

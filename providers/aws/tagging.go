@@ -104,7 +104,11 @@ func (p *Provider) newTagWriter() *batch.Batcher[struct{}] {
 		// A policy may forbid only some of the volumes. If it forbids all, splitting would cost two requests for each,
 		// so two of them are tried alone first.
 		for _, i := range rand.Perm(len(ids))[:2] {
-			if p.writeTags(ctx, request, ids[i:i+1]) == nil {
+			switch alone := p.writeTags(ctx, request, ids[i:i+1]); pluginsdk.KindOf(alone) {
+			case pluginsdk.PermissionDenied:
+			case pluginsdk.Throttled, pluginsdk.Unavailable:
+				return struct{}{}, alone
+			default:
 				return struct{}{}, batch.Split(err)
 			}
 		}

@@ -2,10 +2,11 @@ package csiaddons
 
 import (
 	"context"
-	"github.com/csi-addons/spec/lib/go/identity"
-	"google.golang.org/grpc"
 	"log/slog"
 	"time"
+
+	"github.com/csi-addons/spec/lib/go/identity"
+	"google.golang.org/grpc"
 )
 
 // probeState tracks the probing of one sidecar. It is protected by registry.mu.

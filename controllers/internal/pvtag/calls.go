@@ -69,8 +69,7 @@ type storedObservation struct {
 
 // lookup returns the call that makes a lookup. It reads the volume from the cache only once it is admitted: in a
 // backlog every volume has a call queued, which would otherwise keep an outdated record in memory.
-func (c *Controller) lookup(q lookupKey, pv *caches.PV, preferred []*caches.PV) *reconcile.Call {
-	name := pv.Name
+func (c *Controller) lookup(q lookupKey, name, namespace string, preferred []*caches.PV) *reconcile.Call {
 	do := func(ctx context.Context) {
 		if pv := c.pvs.Get(name); pv != nil && pv.UID == q.uid {
 			c.observe(ctx, q, pv, preferred)
@@ -78,13 +77,13 @@ func (c *Controller) lookup(q lookupKey, pv *caches.PV, preferred []*caches.PV) 
 	}
 	return &reconcile.Call{
 		Limits:    c.limits("tag reads", q.provider),
-		Namespace: namespaceOf(pv),
+		Namespace: namespace,
 		Timeout:   readTimeout,
 		Do:        do,
 	}
 }
 
-// observe makes a lookup, and stores its outcome. preferred are the volumes that the key names.
+// observe makes a lookup, and stores its outcome. preferred are the volumes in q.preferred.
 func (c *Controller) observe(ctx context.Context, q lookupKey, pv *caches.PV, preferred []*caches.PV) {
 	recorded, err := readRecord(pv)
 	if err != nil {

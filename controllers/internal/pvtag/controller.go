@@ -120,7 +120,7 @@ func (c *Controller) decide(vol volume, recorded record) (reconcile.Decision, er
 		q.preferred = append(q.preferred, other.UID)
 	}
 	lookUp := func() (reconcile.Decision, error) {
-		notReady := &reconcile.NotReadyError{Lookup: c.lookup(q, pv, preferred)}
+		notReady := &reconcile.NotReadyError{Lookup: c.lookup(q, pv.Name, namespaceOf(pv), preferred)}
 		return reconcile.Decision{Object: reconcile.PVKind().Ref(pv)}, notReady
 	}
 
