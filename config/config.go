@@ -12,9 +12,9 @@ const (
 
 // Configuration is the whole file. A flag that is set overrides the corresponding key.
 type Configuration struct {
-	// APIVersion must be config.volume-manager.io/v1alpha1.
+	// APIVersion is required, and must be config.volume-manager.io/v1alpha1.
 	APIVersion string `yaml:"apiVersion"`
-	// Kind must be VolumeControllerManagerConfiguration.
+	// Kind is required, and must be VolumeControllerManagerConfiguration.
 	Kind string `yaml:"kind"`
 	// Controllers lists the controllers to run: `*` enables all that are on by default, `NAME` enables one, and
 	// `-NAME` disables one.

@@ -8,6 +8,7 @@ import (
 	"go/token"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -56,6 +57,9 @@ Flags override environment variables, which override the file. The file is YAML 
 at startup. An unknown or repeated key is an error that names the key and its line. The settings that can change at run
 time are in [a ConfigMap](schedules.md#settings).
 
+Other pages show only their own keys, so add the first two lines above. With the chart, put the keys under config, and a
+provider's under providers.NAME.
+
 "CronJob" and "Job" mean ReclaimSpaceCronJob, ReclaimSpaceJob and their [key rotation counterparts](jobs.md).
 
 ## Keys
@@ -63,6 +67,18 @@ time are in [a ConfigMap](schedules.md#settings).
 | key | default | meaning |
 | --- | --- | --- |
 `
+
+const flagsIntro = `
+## Flags
+
+The flags for logging, leader election, serving (--secure-port, 10270), authentication, authorization and profiling are
+those of any Kubernetes component: see --help. The others are:
+
+`
+
+// standardFlags matches each group of flags in --help that flagsIntro names.
+var standardFlags = regexp.MustCompile(
+	`(Logging|Leader election|Secure serving|Authentication|Authorization|Debugging) flags:\n\n(.+\n)+\n?`)
 
 func main() {
 	os.Exit(h.Main(func(t h.T) {
@@ -75,7 +91,7 @@ func main() {
 		help := h.Run(t, nil, h.Binary(t, "volume-controller-manager"), "--help").OK(t)
 		_, flags, _ := strings.Cut(help, "[flags]\n")
 		page = notice + configurationIntro + keys(comments(t), "", reflect.ValueOf(*config.Default()))
-		page += "\n## Flags\n\n```text\n" + strings.TrimSpace(flags) + "\n```\n"
+		page += flagsIntro + "```text\n" + strings.TrimSpace(standardFlags.ReplaceAllString(flags, "")) + "\n```\n"
 		h.Check(t, os.WriteFile(h.Path(t, "docs/configuration.md"), []byte(page), 0o644))
 	}))
 }
@@ -107,7 +123,7 @@ func keys(comments map[string]string, prefix string, value reflect.Value) (rows 
 			continue
 		}
 		defaultValue := " "
-		if !inner.IsZero() {
+		if isRequired := key == "apiVersion" || key == "kind"; !inner.IsZero() && !isRequired {
 			defaultValue = fmt.Sprintf("`%v`", inner)
 		}
 		meaning := strings.TrimPrefix(comments[value.Type().Name()+"."+field.Name], field.Name+" ")
