@@ -7,13 +7,22 @@ import (
 	"maps"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
-	"github.com/volumecontrollermanager/volume-controller-manager/internal/calllimits"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
+)
+
+// The plugin host has the same limits for a provider. They are repeated, because the SDK imports nothing from outside
+// itself, and sharing them would make them public API.
+const (
+	// maxMessageRunes keeps what a cloud says short enough for a Job's status.
+	maxMessageRunes = 700
+	// maxRetryAfter keeps a bug in a cloud from delaying a volume for days.
+	maxRetryAfter = time.Hour
 )
 
 // embeddedCloud calls the cloud of a program that embeds the controllers, with the safeguards that the SDK and the
@@ -68,8 +77,8 @@ func finishCall(ctx context.Context, err *error) {
 		*err = pluginsdk.Errorf(pluginsdk.NotFound, "%w", *err)
 	case errors.Is(*err, cloudprovider.NotImplemented):
 		*err = pluginsdk.Errorf(pluginsdk.Unsupported, "%w", *err)
-	case pluginsdk.RetryAfter(*err) > calllimits.MaxRetryAfter:
-		*err = pluginsdk.Throttledf(calllimits.MaxRetryAfter, "%w", *err)
+	case pluginsdk.RetryAfter(*err) > maxRetryAfter:
+		*err = pluginsdk.Throttledf(maxRetryAfter, "%w", *err)
 	}
 	if *err != nil {
 		*err = shortError{*err}
@@ -78,8 +87,10 @@ func finishCall(ctx context.Context, err *error) {
 
 type shortError struct{ error }
 
-func (e shortError) Error() string { return calllimits.Shorten(e.error.Error()) }
+func (e shortError) Error() string { return shorten(e.error.Error()) }
 func (e shortError) Unwrap() error { return e.error }
+
+func shorten(message string) string { return fmt.Sprintf("%.*s", maxMessageRunes, message) }
 
 func (c embeddedCloud) WatchClaims(
 	ctx context.Context, update func(map[pluginsdk.Capability]pluginsdk.Claims, bool),
@@ -99,18 +110,18 @@ func (c embeddedCloud) ReclaimSpace(
 	ctx context.Context, op pluginsdk.Operation,
 ) (result pluginsdk.ReclaimResult, err error) {
 	defer finishCall(ctx, &err)
-	ctx, cancel := calllimits.WithTimeout(ctx, op.Timeout)
+	ctx, cancel := withTimeout(ctx, op.Timeout)
 	defer cancel()
 	op.Volume = op.Volume.DeepCopy()
 	result, err = c.cloud.(pluginsdk.SpaceReclaimer).ReclaimSpace(ctx, op)
-	result.Message = calllimits.Shorten(result.Message)
+	result.Message = shorten(result.Message)
 	result.SkippedCall = fmt.Sprintf("%.64s", strings.ToValidUTF8(result.SkippedCall, "")) // It is a metric's label.
 	return result, err
 }
 
 func (c embeddedCloud) RotateKey(ctx context.Context, op pluginsdk.Operation) (err error) {
 	defer finishCall(ctx, &err)
-	ctx, cancel := calllimits.WithTimeout(ctx, op.Timeout)
+	ctx, cancel := withTimeout(ctx, op.Timeout)
 	defer cancel()
 	op.Volume = op.Volume.DeepCopy()
 	return c.cloud.(pluginsdk.KeyRotator).RotateKey(ctx, op)
@@ -125,6 +136,14 @@ func (c embeddedCloud) CheckOperation(
 		return checker.CheckOperation(ctx, capability, op)
 	}
 	return nil
+}
+
+// withTimeout is like context.WithTimeout, but 0 means no deadline.
+func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, timeout)
 }
 
 func (c embeddedCloud) ConvertTags(

@@ -13,7 +13,6 @@ import (
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/pvtag"
-	"github.com/volumecontrollermanager/volume-controller-manager/internal/calllimits"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/host"
 )
@@ -109,7 +108,7 @@ func (r *router) setCloudSupport(supported map[pluginsdk.Capability]pluginsdk.Cl
 			r.cloudSupports[capability] = pluginsdk.Claims{
 				CSIDrivers:    sets.List(sets.New(before.CSIDrivers...).Insert(now.CSIDrivers...)),
 				InTreeSources: sets.List(sets.New(before.InTreeSources...).Insert(now.InTreeSources...)),
-				Hint:          calllimits.Shorten(now.Hint),
+				Hint:          shorten(now.Hint),
 			}
 		}
 	})

@@ -14,14 +14,16 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/volumecontrollermanager/volume-controller-manager/internal/calllimits"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 	pb "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/providerv1"
 	"github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk/internal/wire"
 )
 
 const (
-	maxLabels = 32
+	maxLabels       = 32
+	maxMessageRunes = 700
+	// maxRetryAfter keeps a bug in a provider from delaying a volume for days.
+	maxRetryAfter = time.Hour
 	// maxReclaimCalls caps Info.ReclaimCalls, and so the deadline of a reclaim.
 	maxReclaimCalls = 8
 )
@@ -46,7 +48,7 @@ func (i *Instance) GetLabelsForVolume(ctx context.Context, pv *v1.PersistentVolu
 // ReclaimSpace implements [pluginsdk.SpaceReclaimer].
 func (i *Instance) ReclaimSpace(ctx context.Context, op pluginsdk.Operation) (pluginsdk.ReclaimResult, error) {
 	calls := min(max(i.Info.GetReclaimCalls(), 1), maxReclaimCalls)
-	ctx, cancel := calllimits.WithTimeout(ctx, time.Duration(calls)*op.Timeout)
+	ctx, cancel := withTimeout(ctx, time.Duration(calls)*op.Timeout)
 	defer cancel()
 	request := &pb.ReclaimSpaceRequest{Operation: encodeOperation(op)}
 	response, err := pb.NewSpaceReclaimerServiceClient(i.conn).ReclaimSpace(ctx, request)
@@ -62,7 +64,7 @@ func (i *Instance) ReclaimSpace(ctx context.Context, op pluginsdk.Operation) (pl
 
 // RotateKey implements [pluginsdk.KeyRotator].
 func (i *Instance) RotateKey(ctx context.Context, op pluginsdk.Operation) error {
-	ctx, cancel := calllimits.WithTimeout(ctx, op.Timeout)
+	ctx, cancel := withTimeout(ctx, op.Timeout)
 	defer cancel()
 	request := &pb.RotateKeyRequest{Operation: encodeOperation(op)}
 	if _, err := pb.NewKeyRotatorServiceClient(i.conn).RotateKey(ctx, request); err != nil {
@@ -83,6 +85,14 @@ func (i *Instance) CheckOperation(ctx context.Context, capability pluginsdk.Capa
 		return errors.New(i.Sanitize(response.GetProblem()))
 	}
 	return nil
+}
+
+// withTimeout is like context.WithTimeout, but 0 means no deadline.
+func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, timeout)
 }
 
 func encodeVolume(pv *v1.PersistentVolume) []byte {
@@ -115,7 +125,7 @@ func (i *Instance) decodeError(ctx context.Context, err error) error {
 	case codes.ResourceExhausted:
 		for _, detail := range response.Details() {
 			if retry, ok := detail.(*errdetails.RetryInfo); ok {
-				delay := min(max(retry.GetRetryDelay().AsDuration(), 0), calllimits.MaxRetryAfter)
+				delay := min(max(retry.GetRetryDelay().AsDuration(), 0), maxRetryAfter)
 				return pluginsdk.Throttledf(delay, "%s", message)
 			}
 		}
@@ -132,5 +142,5 @@ func (i *Instance) decodeError(ctx context.Context, err error) error {
 
 // Sanitize redacts secrets from a provider's message and truncates it, so that it can go in an Event.
 func (i *Instance) Sanitize(text string) string {
-	return calllimits.Shorten(i.output.redact.Replace(text))
+	return fmt.Sprintf("%.*s", maxMessageRunes, i.output.redact.Replace(text))
 }
