@@ -68,7 +68,7 @@ spec: {driver: {name: %s, nodeID: node-1, endpoint: 'pod://impostor.shop:%d'}}
 	c.node.Stop()
 	h.Check(t, h.Must(os.FindProcess(m.Child("volume-provider-csi-addons")))(t).Kill())
 	retried := w.CreateJob(h.Rotation, "retried", pvc, "")
-	w.WaitForJob(retried, retrying("tried again"))
+	w.WaitForJob(retried, retrying("will be retried"))
 	w.StartSidecar("storage/rbd.nodeplugin-1", "node-1", otherLoopback(), sim.NodeReclaim, sim.Rotate)
 	expectResult(t, w, retried, apis.Succeeded)
 	if w.WaitForSchedule(h.Rotation, pvc, "@yearly").UID != cronJob.UID {

@@ -101,11 +101,12 @@ func TestAStorageClassAnnotationGivesSnapshotsAndPrunesThem(t *testing.T) {
 
 	t.Log("deleting the schedule, the StorageClass and the PVC deletes no snapshot")
 	w.Delete(class)
-	m.WaitForState("snapshot", "unscheduled", 1)
+	m.WaitForState("snapshot", "waiting", 1)
+	w.WaitForEvent("data", "ScheduleIgnored", "StorageClass fast is missing")
 	kept := len(w.Snapshots(pvc.Key))
 	mark := w.Mark()
 	w.Delete(pvc)
-	m.WaitForState("snapshot", "unscheduled", 0)
+	m.WaitForState("snapshot", "waiting", 0)
 	wantNone(t, "deletions", snapshotWrites(w, mark, "delete"))
 	if got := len(w.Snapshots(pvc.Key)); got != kept || kept < 2 {
 		t.Errorf("%d of %d snapshots are left", got, kept)
