@@ -45,7 +45,9 @@ demo: build control-plane snapshot-controller ## Run the demo on a real control 
 playground: build control-plane snapshot-controller ## Keep the demo's cluster up, and print its KUBECONFIG
 	@go run ./test/demo -playground
 
+# One test tidies a vendor's module offline. That needs the go.mod files of the whole graph, which a build leaves out.
 test: build control-plane snapshot-controller ## Run all tests, or those in PACKAGES; TESTFLAGS goes to `go test`
+	@go mod graph > /dev/null
 	go test -count=1 -timeout 40m $(TESTFLAGS) $(or $(PACKAGES),./...)
 
 # `make lint` runs go vet, which would otherwise analyse every dependency again here.
