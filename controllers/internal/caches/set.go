@@ -54,7 +54,8 @@ type Set struct {
 	metadata  metadata.Interface
 
 	// pvcLists limits the live lists of PVCs in flight, as each holds a page of whole objects.
-	pvcLists *semaphore.Weighted
+	pvcLists     *semaphore.Weighted
+	pvCompressor compressor
 
 	mu     sync.Mutex
 	caches map[cacheID]Syncer

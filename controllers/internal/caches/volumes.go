@@ -32,9 +32,8 @@ type PV struct {
 	PVCUID types.UID
 	// HasTopology says that it has a zone label and a node affinity.
 	HasTopology bool
-	// whole is the object as protobuf. That takes a fifth of the memory, and has no pointers for Go's garbage collector
-	// to follow, which the benchmark's steady state needs.
-	whole []byte
+	// whole is the object as compressed protobuf. The benchmark's memory goals cannot afford the API object.
+	whole compressed
 }
 
 // HasTopology reports whether a volume has a zone label and a node affinity.
@@ -74,7 +73,8 @@ func (s *Set) pvOf(obj *v1.PersistentVolume) *PV {
 		TrimMeta(&obj.ObjectMeta)
 		delete(obj.Annotations, v1.LastAppliedConfigAnnotation)
 		obj.Status = v1.PersistentVolumeStatus{Phase: obj.Status.Phase}
-		pv.whole, _ = obj.Marshal() // Every field of the type encodes.
+		data, _ := obj.Marshal() // Every field of the type encodes.
+		pv.whole = s.pvCompressor.compress(data)
 	}
 	return pv
 }
@@ -82,7 +82,8 @@ func (s *Set) pvOf(obj *v1.PersistentVolume) *PV {
 // Whole returns a new copy of all that a provider may want of the volume. It needs [Options.WholePVs].
 func (p *PV) Whole() *v1.PersistentVolume {
 	obj := &v1.PersistentVolume{}
-	if err := obj.Unmarshal(p.whole); err != nil || obj.UID != p.UID {
+	data, err := p.whole.decompress()
+	if err != nil || obj.Unmarshal(data) != nil || obj.UID != p.UID {
 		panic("the cache does not hold the whole of PersistentVolume " + p.Name)
 	}
 	return obj
