@@ -80,8 +80,8 @@ func cacheFor[O runtime.Object, T Record](s *Set, def spec[O, T]) *Cache[T] {
 			record = obj.record
 		case O:
 			record = def.reduce(obj)
-		case T: // The store's Transformer has reduced it.
-			record = obj
+		case T: // The store's Transformer has been here with it already.
+			return obj
 		}
 		record.meta().Received = s.Now()
 		return record

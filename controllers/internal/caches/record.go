@@ -56,6 +56,13 @@ func MetaOf(obj metav1.Object) Meta {
 
 func (m *Meta) meta() *Meta { return m }
 
+// shareIdentity takes over the strings of an earlier version of the object, which the controllers' maps still hold.
+func (m *Meta) shareIdentity(earlier *Meta) {
+	if m.UID == earlier.UID {
+		m.Key, m.Namespace, m.Name, m.UID = earlier.Key, earlier.Namespace, earlier.Name, earlier.UID
+	}
+}
+
 // GetNamespace implements Identity.
 func (m *Meta) GetNamespace() string { return m.Namespace }
 

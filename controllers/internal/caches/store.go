@@ -121,7 +121,10 @@ func (s *store[T]) put(key string, record T) change[T] {
 	if record == none {
 		delete(s.byKey, key)
 	} else {
-		s.byKey[key] = record
+		if before != none {
+			record.meta().shareIdentity(before.meta())
+		}
+		s.byKey[record.meta().Key] = record
 	}
 	for _, index := range s.indexes {
 		if before != none {

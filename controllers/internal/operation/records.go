@@ -64,6 +64,8 @@ func CronJobOf(obj *apis.CronJob) *CronJob {
 		LastSchedule: caches.SecondsOf(obj.Status.LastScheduleTime),
 		LastSuccess:  caches.SecondsOf(obj.Status.LastSuccessfulTime),
 	}
+	cronJob.Spec.Schedule = caches.Intern(obj.Spec.Schedule)
+	cronJob.Spec.ConcurrencyPolicy = caches.Intern(obj.Spec.ConcurrencyPolicy)
 	if cronJob.Controller.UID == "" {
 		cronJob.Owners = obj.OwnerReferences
 	}
