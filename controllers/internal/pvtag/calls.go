@@ -3,11 +3,9 @@ package pvtag
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
@@ -29,54 +27,17 @@ type Tagger interface {
 	UpdateTags(context.Context, *v1.PersistentVolume, pluginsdk.TagUpdate) error
 }
 
-// lookupKey is all that the result of a lookup depends on, besides the cloud.
-type lookupKey struct {
-	uid        types.UID
-	provider   string
-	candidates []candidate
-	// preferred has the volumes that would tag the disk if it is theirs too, the strongest first.
-	preferred []types.UID
-}
-
-func (q lookupKey) equal(other lookupKey) bool {
-	return q.uid == other.uid && q.provider == other.provider &&
-		slices.Equal(q.candidates, other.candidates) && slices.Equal(q.preferred, other.preferred)
-}
-
-// observation is the outcome of the calls about one volume.
-type observation struct {
-	asked lookupKey
-	// askedAt and askedVersion are the time of the last lookup, and the PV's resourceVersion then.
-	askedAt      time.Time
-	askedVersion string
-	read         reconcile.CallFailure
-
-	// These are valid unless read has an error. sharedWith names the volume that tags the disk, if that is another.
-	desired    desired
-	disk       disk
-	sharedWith string
-
-	update reconcile.CallFailure
-	// retryAt is when an update that has failed may be repeated.
-	retryAt time.Time
-}
-
-// storedObservation has the disk's tags packed, as there is one for every volume.
-type storedObservation struct {
-	observation
-	diskTags caches.Pairs
-}
-
-// lookup returns the call that makes a lookup. It reads the volume from the cache only once it is admitted: in a
-// backlog every volume has a call queued, which would otherwise keep an outdated record in memory.
-func (c *Controller) lookup(q lookupKey, name, namespace string, preferred []*caches.PV) *reconcile.Call {
+// lookup returns the call that makes a lookup. It reads the caches only once it is admitted: in a backlog every volume
+// has a call queued, which should keep as little as possible in memory.
+func (c *Controller) lookup(name, namespace, provider string) *reconcile.Call {
 	do := func(ctx context.Context) {
-		if pv := c.pvs.Get(name); pv != nil && pv.UID == q.uid {
+		if pv := c.pvs.Get(name); pv != nil {
+			q, preferred := c.lookupKeyOf(c.volumeOf(pv), provider)
 			c.observe(ctx, q, pv, preferred)
 		}
 	}
 	return &reconcile.Call{
-		Limits:    c.limits("tag reads", q.provider),
+		Limits:    c.limits("tag reads", provider),
 		Namespace: namespace,
 		Timeout:   readTimeout,
 		Do:        do,
@@ -89,18 +50,20 @@ func (c *Controller) observe(ctx context.Context, q lookupKey, pv *caches.PV, pr
 	if err != nil {
 		return // The next decision reports that.
 	}
-	o := c.observationOf(pv)
+	o := c.observations.get(pv)
 	err = c.read(ctx, &o, q.candidates, pv.Whole(), recorded)
 	if err == nil {
 		o.sharedWith, err = c.firstWithDisk(ctx, preferred, o.disk.ID)
 	}
-	o.asked = q
-	o.askedAt, o.askedVersion = c.env.Clock.Now(), pv.ResourceVersion
-	o.read = o.read.Then(err)
+	o.asked, o.askedAt = q, c.env.Clock.Now()
+	o.read, o.failedVersion = o.read.Then(err), ""
+	if err != nil {
+		o.failedVersion = pv.ResourceVersion
+	}
 	if o.askedAt.Sub(o.retryAt) > readTimeout {
 		o.update = reconcile.CallFailure{} // That update was never repeated, so it is no longer needed.
 	}
-	c.store(pv.Name, o)
+	c.observations.set(pv.Name, o)
 }
 
 // limits are apart from those of pv-label, so that tags never delay a zone.
@@ -148,8 +111,8 @@ func (c *Controller) firstWithDisk(ctx context.Context, pvs []*caches.PV, id str
 // turn, and leaves the volume to another decision if someone has changed one of its tags meanwhile.
 func (c *Controller) operation(pv *caches.PV, provider string, changes changes) *reconcile.Operation {
 	do := func(ctx context.Context) {
-		o, whole := c.observationOf(pv), pv.Whole()
-		defer func() { c.store(pv.Name, o) }()
+		o, whole := c.observations.get(pv), pv.Whole()
+		defer func() { c.observations.set(pv.Name, o) }()
 		read, err := c.tagger.GetTags(ctx, whole)
 		if err == nil {
 			stillHolds := o.disk.agreesOn(changes, read)
@@ -174,31 +137,4 @@ func (c *Controller) operation(pv *caches.PV, provider string, changes changes) 
 		Do:        do,
 	}
 	return &reconcile.Operation{Call: call}
-}
-
-// observationOf returns the zero observation for a volume that has not been asked about.
-func (c *Controller) observationOf(pv *caches.PV) observation {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	stored := c.observations[pv.Name]
-	if stored == nil || stored.asked.uid != pv.UID {
-		return observation{}
-	}
-	o := stored.observation
-	o.disk.Tags = stored.diskTags.Map()
-	return o
-}
-
-func (c *Controller) store(name string, o observation) {
-	stored := &storedObservation{observation: o, diskTags: caches.PairsOf(o.disk.Tags)}
-	stored.disk.Tags = nil
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.observations[name] = stored
-}
-
-func (c *Controller) forget(name string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.observations, name)
 }

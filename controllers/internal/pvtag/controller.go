@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/config"
@@ -32,8 +31,7 @@ type Controller struct {
 	pvcs       *caches.Cache[*caches.PVC]
 	namespaces *caches.Cache[*caches.Annotated]
 
-	mu           sync.Mutex
-	observations map[string]*storedObservation
+	observations *observationStore
 }
 
 // New returns a Controller.
@@ -47,7 +45,7 @@ func New(env *reconcile.Env, tagger Tagger) *Controller {
 		pvs:          env.Caches.PVs(),
 		pvcs:         env.Caches.PVCs(),
 		namespaces:   env.Caches.Namespaces(),
-		observations: map[string]*storedObservation{},
+		observations: newObservationStore(),
 	}
 }
 
@@ -56,7 +54,8 @@ func (c *Controller) Sync(ctx context.Context) error {
 	return caches.Sync(ctx, c.pvs, c.pvcs, c.namespaces)
 }
 
-// Watch enqueues a volume when it, its sources, its provider or another volume that may have the same disk change.
+// Watch enqueues a volume when it, its sources, its provider or another volume that may have the same disk change, and
+// at each resync.
 func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
 	enqueueDisk := func(pv *caches.PV, priority reconcile.Priority) {
 		if pv == nil {
@@ -86,6 +85,20 @@ func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
 		}
 	})
 	reconcile.OnRoutesChange(ctx, c.env.Routes, func() { enqueue.All(c.Keys()) })
+	go c.enqueueAtEachResync(ctx, enqueue)
+}
+
+// enqueueAtEachResync takes the place of a timer for each volume.
+func (c *Controller) enqueueAtEachResync(ctx context.Context, enqueue reconcile.Enqueue) {
+	for last := c.env.Clock.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.env.Clock.After(c.rules.nextResync(last).Sub(c.env.Clock.Now())):
+			last = c.env.Clock.Now()
+			enqueue.All(c.Keys())
+		}
+	}
 }
 
 // Keys returns the names of all volumes.
@@ -95,7 +108,7 @@ func (c *Controller) Keys() []string { return c.pvs.Keys() }
 func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision, error) {
 	pv := c.pvs.Get(name)
 	if pv == nil {
-		c.forget(name)
+		c.observations.forget(name)
 		return reconcile.Decision{}, nil
 	}
 	recorded, err := readRecord(pv)
@@ -111,21 +124,17 @@ func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision,
 func (c *Controller) decide(vol volume, recorded record) (reconcile.Decision, error) {
 	pv := vol.pv
 	provider, known := c.env.Routes.ServingSource(pluginsdk.CapabilityVolumeTagger, pv.Source)
-	q := lookupKey{uid: pv.UID, provider: provider, candidates: c.rules.candidates(vol)}
+	q, preferred := c.lookupKeyOf(vol, provider)
 	if d, isLeftAlone := leftAlone(vol, provider != "" || !known, len(q.candidates)+len(recorded) > 0); isLeftAlone {
 		return d, nil
 	}
-	preferred := c.preferredVolumes(vol)
-	for _, other := range preferred {
-		q.preferred = append(q.preferred, other.UID)
-	}
 	lookUp := func() (reconcile.Decision, error) {
-		notReady := &reconcile.NotReadyError{Lookup: c.lookup(q, pv.Name, namespaceOf(pv), preferred)}
+		notReady := &reconcile.NotReadyError{Lookup: c.lookup(pv.Name, namespaceOf(pv), provider)}
 		return reconcile.Decision{Object: reconcile.PVKind().Ref(pv)}, notReady
 	}
 
-	v := view{volume: vol, recorded: recorded, observation: c.observationOf(pv), now: c.env.Clock.Now()}
-	if !v.asked.equal(q) || v.read.Err != nil && v.askedVersion != pv.ResourceVersion {
+	v := view{volume: vol, recorded: recorded, observation: c.observations.get(pv), now: c.env.Clock.Now()}
+	if !v.asked.equal(q) || v.read.Err != nil && v.failedVersion != pv.ResourceVersion {
 		return lookUp()
 	}
 	if i := slices.IndexFunc(preferred, func(other *caches.PV) bool { return other.Name == v.sharedWith }); i >= 0 {
@@ -142,10 +151,20 @@ func (c *Controller) decide(vol volume, recorded record) (reconcile.Decision, er
 	case v.read.IsQuiet():
 		return d, &reconcile.NotReadyError{RetryAfter: untilLookup}
 	}
-	if untilLookup > 0 {
+	if untilLookup > 0 && v.read.Backoff() > 0 {
 		d.RecheckAfter = min(cmp.Or(d.RecheckAfter, untilLookup), untilLookup)
 	}
 	return d, nil
+}
+
+// lookupKeyOf also returns the volumes in the key's preferred.
+func (c *Controller) lookupKeyOf(v volume, provider string) (q lookupKey, preferred []*caches.PV) {
+	q = lookupKey{uid: v.pv.UID, provider: provider, candidates: c.rules.candidates(v)}
+	preferred = c.preferredVolumes(v)
+	for _, other := range preferred {
+		q.preferred = append(q.preferred, other.UID)
+	}
+	return q, preferred
 }
 
 // leftAlone returns the decision for a volume that needs no call.
@@ -161,12 +180,17 @@ func leftAlone(v volume, hasProvider, hasTags bool) (reconcile.Decision, bool) {
 	return reconcile.Decision{}, false
 }
 
-// nextLookup returns when to read a disk again. All disks are resynced at the same times, so that they fill batches.
+// nextLookup returns when to read a disk again.
 func (r rules) nextLookup(o observation) time.Time {
 	if backoff := o.read.Backoff(); backoff > 0 {
 		return o.askedAt.Add(backoff)
 	}
-	return o.askedAt.Truncate(r.ResyncPeriod).Add(r.ResyncPeriod)
+	return r.nextResync(o.askedAt)
+}
+
+// nextResync is the same for all disks, so that their reads fill batches.
+func (r rules) nextResync(after time.Time) time.Time {
+	return after.Truncate(r.ResyncPeriod).Add(r.ResyncPeriod)
 }
 
 func (c *Controller) volumeOf(pv *caches.PV) volume {

@@ -92,7 +92,7 @@ func (w *world) restart() {
 		env:          &reconcile.Env{Clock: w.clock, Routes: oneCallInFlight{}},
 		rules:        rules{PVTag: w.settings, filter: filter},
 		tagger:       w,
-		observations: map[string]*storedObservation{},
+		observations: newObservationStore(),
 	}
 }
 
@@ -120,13 +120,13 @@ func (w *world) decide() reconcile.Decision {
 	c := w.controller
 	vol, recorded := w.volume()
 	q := lookupKey{provider: "cloud", candidates: c.rules.candidates(vol)}
-	if o := c.observationOf(vol.pv); !o.asked.equal(q) || !w.clock.Now().Before(c.rules.nextLookup(o)) {
+	if o := c.observations.get(vol.pv); !o.asked.equal(q) || !w.clock.Now().Before(c.rules.nextLookup(o)) {
 		c.observe(context.Background(), q, vol.pv, nil)
 	}
 	return c.rules.decide(view{
 		volume:      vol,
 		recorded:    recorded,
-		observation: c.observationOf(vol.pv),
+		observation: c.observations.get(vol.pv),
 		now:         w.clock.Now(),
 		inputs:      make([]caches.Input, 3),
 		operation:   func(changes changes) *reconcile.Operation { return c.operation(vol.pv, "cloud", changes) },
