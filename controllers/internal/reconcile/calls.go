@@ -151,7 +151,7 @@ func (s *callStage) occupy(key string, limits []Limit) {
 func (s *callStage) unreserve(key string) {
 	s.mu.Lock()
 	p := s.reserved[key]
-	delete(s.reserved, key)
+	s.reserved = deleteAndShrink(s.reserved, key)
 	s.mu.Unlock()
 	if p != nil {
 		s.limiter.release(&p.waiter)
@@ -163,7 +163,7 @@ func (s *callStage) start(key string, call *Call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.reserved[key]
-	delete(s.reserved, key)
+	s.reserved = deleteAndShrink(s.reserved, key)
 	s.active[key] = p
 	s.unwritten.Insert(key)
 	go func() {
@@ -187,7 +187,7 @@ func (s *callStage) run(p *pendingCall, call *Call) {
 func (s *callStage) finish(key string, p *pendingCall, priority Priority) {
 	s.limiter.release(&p.waiter)
 	s.mu.Lock()
-	delete(s.active, key)
+	s.active = deleteAndShrink(s.active, key)
 	s.mu.Unlock()
 	s.enqueue(key, priority)
 	s.signal()

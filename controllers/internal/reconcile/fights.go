@@ -33,14 +33,17 @@ type fights struct {
 }
 
 type repetition struct {
-	intent uint64
-	count  int
+	intent uint32
+	count  int32
 	// lastWrite is in Unix nanoseconds.
 	lastWrite int64
 }
 
 // fightID identifies what a change writes to, and what it writes.
-type fightID struct{ target, intent uint64 }
+type fightID struct {
+	target uint64
+	intent uint32
+}
 
 func newFights() *fights { return &fights{seed: maphash.MakeSeed(), byTarget: map[uint64]repetition{}} }
 
@@ -53,7 +56,7 @@ func (f *fights) identify(subject decision.Object, change Change) fightID {
 	}
 	return fightID{
 		target: maphash.String(f.seed, string(subject.UID)+change.Object.Kind+change.Subresource),
-		intent: maphash.String(f.seed, intent),
+		intent: uint32(maphash.String(f.seed, intent)),
 	}
 }
 

@@ -60,18 +60,22 @@ type keyOrder struct {
 func (o *keyOrder) Push(key string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	priority := Low
-	if o.promoted.Has(key) {
-		priority = High
+	o.queued[key] = o.keys.push(namespaceOf(key), o.takePriority(key), key)
+}
+
+func (o *keyOrder) takePriority(key string) Priority {
+	if !o.promoted.Has(key) {
+		return Low
 	}
-	o.queued[key] = o.keys.push(namespaceOf(key), priority, key)
+	o.promoted.Delete(key)
+	return High
 }
 
 // Touch is called for a key that is added while it is queued.
 func (o *keyOrder) Touch(key string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if at := o.queued[key]; at.priority == Low && o.promoted.Has(key) {
+	if at := o.queued[key]; o.takePriority(key) == High && at.priority == Low {
 		o.keys.remove(at)
 		o.queued[key] = o.keys.push(namespaceOf(key), High, key)
 	}
@@ -87,15 +91,21 @@ func (o *keyOrder) Pop() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	key, _ := o.keys.pop(func(string) bool { return true })
-	if o.promoted.Has(key) {
-		o.promoted.Delete(key)
+	if o.queued[key].priority == High {
 		o.poppedHigh.Insert(key)
 	}
-	delete(o.queued, key)
-	if len(o.queued) == 0 {
-		o.queued = map[string]position{} // A map keeps the memory of its largest size, which bulk work makes large.
-	}
+	o.queued = deleteAndShrink(o.queued, key)
 	return key
+}
+
+// deleteAndShrink deletes a key, and returns the map to use from now on. A map keeps the memory of its largest size,
+// which bulk work makes large, so one that has become empty is replaced.
+func deleteAndShrink[V any](m map[string]V, key string) map[string]V {
+	if _, ok := m[key]; ok && len(m) == 1 {
+		return map[string]V{}
+	}
+	delete(m, key)
+	return m
 }
 
 func namespaceOf(key string) string {

@@ -44,3 +44,24 @@ func TestABusyNamespaceDoesNotStarveADueRun(t *testing.T) {
 	}
 	t.Error("the due key is still waiting")
 }
+
+func TestAKeyKeepsItsPriorityOnlyUntilItIsTaken(t *testing.T) {
+	q := newWorkQueue("", clock.RealClock{})
+	defer q.ShutDown()
+	take := func(want Priority) {
+		t.Helper()
+		if _, got, _ := q.next(); got != want {
+			t.Errorf("got the priority %d, want %d", got, want)
+		}
+	}
+	q.enqueue("key", High)
+	q.enqueue("key", High)
+	q.enqueue("key", Low)
+	take(High)
+	q.enqueue("key", Low)
+	q.Done("key")
+	take(Low)
+	q.enqueue("key", High)
+	q.Done("key")
+	take(High)
+}
