@@ -33,6 +33,7 @@ type Schedule struct {
 	fields    *cron.SpecSchedule
 	zone      *time.Location
 	fixedHour bool
+	recent    recentGaps
 }
 
 // IsInterval reports whether the schedule is @every, whose times depend on where it is counted from.

@@ -107,6 +107,20 @@ func TestLatestAgreesWithRepeatedNext(t *testing.T) {
 	})
 }
 
+func TestNextDoesNotDependOnEarlierCalls(t *testing.T) {
+	parser := NewParser(0)
+	seeded.Check(t, 1000, func(t *rapid.T) {
+		text := rapid.SampledFrom([]string{"*/7 * * * *", "@hourly", "TZ=Europe/Paris 30 1-3 * * *"}).Draw(t, "text")
+		used, _ := parser.Parse(text)
+		fresh, _ := parse(strings.Fields(text))
+		// Half minutes often fall on a scheduled time, and the days include a clock change.
+		after := noon.Add(time.Duration(rapid.IntRange(0, 3*24*120).Draw(t, "after")) * 30 * time.Second)
+		if got, want := used.Next(after), fresh.Next(after); !got.Equal(want) {
+			t.Fatalf("after %s got %s, want %s", after, got, want)
+		}
+	})
+}
+
 func FuzzSchedule(f *testing.F) {
 	for _, seed := range []string{
 		"TZ=", "CRON_TZ=UTC @every 1s", "* * * * *", "0-59/9999999999 ? ? ? ?",

@@ -56,6 +56,10 @@ func (s *Schedule) nextAtFixedHour(after time.Time) time.Time {
 
 // nextOnWallClock takes and returns a wall-clock time, written as if it were in UTC.
 func (s *Schedule) nextOnWallClock(after time.Time) time.Time {
+	return s.recent.matchAfter(after, s.searchWallClock)
+}
+
+func (s *Schedule) searchWallClock(after time.Time) time.Time {
 	// robfig/cron gives up after five years, but February 29 can be eight years away.
 	for _, from := range []time.Time{after, after.AddDate(4, 0, 0)} {
 		if next := s.fields.Next(from); !next.IsZero() {
