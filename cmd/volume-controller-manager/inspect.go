@@ -63,7 +63,6 @@ func inspect[T any](
 func inspectInSteps[T any](
 	command *cobra.Command, o *options, query func(context.Context, *manager.Manager, *output.Progress) (*T, error),
 ) (*T, error) {
-	setGCPercent(inspectGCPercent)
 	progress := output.StartProgress("Reading the cluster")
 	defer progress.Stop()
 	// The manager's routine log lines would clutter the output, so they appear only at -v=1 and above.

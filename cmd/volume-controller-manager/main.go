@@ -17,22 +17,14 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // metrics of the API client, the queues and the election
 )
 
-// The heap is mostly caches, and with Go's default it would double in size between collections. A command that inspects
-// the cluster holds its report as well, and mostly waits for the API server, so it can afford to collect more often.
-const (
-	managerGCPercent = 40
-	inspectGCPercent = 25
-)
-
-// setGCPercent leaves the user's own GOGC in force.
-func setGCPercent(percent int) {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(percent)
-	}
-}
+// gcPercent replaces Go's default, with which the heap would double in size between collections. The heap is mostly
+// caches, and the program mostly waits for the API server, so it can afford to collect more often.
+const gcPercent = 25
 
 func main() {
-	setGCPercent(managerGCPercent)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal kills the process.
 	command, err := newCommand(os.Args[0])
