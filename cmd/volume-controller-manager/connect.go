@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -93,10 +92,6 @@ func (o *options) start(ctx context.Context, mode manager.Mode) (*manager.Manage
 
 		Installation: o.installation,
 	})
-	if err != nil && o.installation != nil {
-		notes := append(slices.Clone(o.installation.Notes), "To go on without the providers, add --providers=''.")
-		err = fmt.Errorf("%w\n%s", err, strings.Join(notes, "\n"))
-	}
 	return m, c, err
 }
 

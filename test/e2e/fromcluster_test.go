@@ -83,6 +83,10 @@ providers:
 	plan = runBare(w, "plan", fromCluster, "--config", h.WriteFile(t, "own.yaml", own)).OK(t)
 	wantText(t, plan, "TopologyMismatch", "(0 irreversible)")
 	wantNoText(t, plan, "config.endpoint")
+	broken := h.WriteFile(t, "broken.yaml", h.ConfigHeader+"providers: [{name: aws, config: {noSuchKey: 1}}]")
+	if got := runBare(w, "plan", fromCluster, "--config", broken); strings.Count(got.Stderr, "To go on without") != 1 {
+		t.Errorf("with a provider that fails: %+v", got)
+	}
 	wantText(t, runBare(w, "status", fromCluster, "--providers=").OK(t), "aws is not loaded", "2 PVs were not checked")
 
 	t.Log("a script gets no all-clear while a binary is missing")
