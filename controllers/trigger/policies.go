@@ -65,10 +65,11 @@ func (r *run) policyEffect(ctx context.Context, pvc *v1.PersistentVolumeClaim) (
 }
 
 func (r *run) listPolicies(ctx context.Context) (policies []*policy.Policy, err error) {
-	if installed, err := r.isInstalled(ctx, policy.Kind()); err != nil || !installed {
+	resource := policy.Kind().GroupVersionResource()
+	if installed, err := caches.IsServed(ctx, r.kube, resource); err != nil || !installed {
 		return nil, err
 	}
-	list, err := r.dynamic.Resource(policy.Kind().GroupVersionResource()).List(ctx, metav1.ListOptions{})
+	list, err := r.dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}

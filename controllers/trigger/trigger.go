@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/volumecontrollermanager/volume-controller-manager/config"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/labelfilter"
 	"github.com/volumecontrollermanager/volume-controller-manager/internal/output"
@@ -109,7 +110,7 @@ func (r *run) start(ctx context.Context) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch installed, err := r.isInstalled(ctx, r.op.kind); {
+	switch installed, err := caches.IsServed(ctx, r.kube, r.op.kind.GroupVersionResource()); {
 	case err != nil:
 		return nil, fmt.Errorf("looking for the CRD %s: %w", r.resource(), err)
 	case !installed:
@@ -154,17 +155,6 @@ func (r *run) boundPVC(ctx context.Context) (*v1.PersistentVolumeClaim, error) {
 			r.Namespace, r.PVC, cmp.Or(pvc.Status.Phase, v1.ClaimPending), r.op.title)
 	}
 	return pvc, nil
-}
-
-// isInstalled asks discovery, which needs no permission. A request without one is refused even if the CRD is missing.
-func (r *run) isInstalled(ctx context.Context, kind reconcile.Kind) (bool, error) {
-	var served metav1.APIResourceList
-	err := r.kube.Discovery().RESTClient().Get().AbsPath("/apis", kind.Group, kind.Version).Do(ctx).Into(&served)
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	isWanted := func(resource metav1.APIResource) bool { return resource.Name == kind.Resource }
-	return slices.ContainsFunc(served.APIResources, isWanted), err
 }
 
 func (r *run) newObject(pvc *v1.PersistentVolumeClaim) (*unstructured.Unstructured, error) {
