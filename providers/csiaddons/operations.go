@@ -96,16 +96,17 @@ func callContext(ctx context.Context, op pluginsdk.Operation) (context.Context, 
 	return context.WithTimeout(ctx, op.Timeout)
 }
 
-// CheckOperation implements [pluginsdk.OperationChecker]. It reports a node that lacks the driver's sidecar.
+// CheckOperation implements [pluginsdk.OperationChecker]. It reports a node that lacks the driver's sidecar, and for a
+// key rotation a volume that is not attached.
 func (p *Provider) CheckOperation(_ context.Context, capability pluginsdk.Capability, op pluginsdk.Operation) error {
-	if op.NodeName == "" {
-		return nil
+	sidecars := p.registry.current.Load()
+	var err error
+	switch {
+	case capability == pluginsdk.CapabilityKeyRotator:
+		_, err = sidecars.selectForRotation(op)
+	case op.NodeName != "":
+		_, err = sidecars.nodeSidecar(pluginsdk.SourceOf(op.Volume).CSIDriver, op.NodeName, reclaimOnline)
 	}
-	wanted := reclaimOnline
-	if capability == pluginsdk.CapabilityKeyRotator {
-		wanted = rotateKeys
-	}
-	_, err := p.registry.current.Load().nodeSidecar(pluginsdk.SourceOf(op.Volume).CSIDriver, op.NodeName, wanted)
 	return err
 }
 

@@ -295,3 +295,25 @@ func TestSelectForRotation(t *testing.T) {
 		})
 	}
 }
+
+func TestCheckOperation(t *testing.T) {
+	const reclaim, rotate = pluginsdk.CapabilitySpaceReclaimer, pluginsdk.CapabilityKeyRotator
+	for name, test := range map[string]struct {
+		capability pluginsdk.Capability
+		node       string
+		wantErr    wantError
+	}{
+		"reclaim on a node with a sidecar":  {capability: reclaim, node: "node-1"},
+		"rotation on a node with a sidecar": {capability: rotate, node: "node-1"},
+		"reclaim on a node without one":     {reclaim, "node-2", unavailable("node-2 has no csi-addons sidecar")},
+		"rotation on a node without one":    {rotate, "node-2", unavailable("node-2 has no csi-addons sidecar")},
+		"reclaim of a detached volume":      {capability: reclaim},
+		"rotation of a detached volume":     {rotate, "", unavailable("is not attached to a node")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := &Provider{registry: &registry{}}
+			p.registry.current.Store(snapshotAfter(probes{rbdNode1: responded(reclaimOnline | rotateKeys)}))
+			test.wantErr.check(t, p.CheckOperation(t.Context(), test.capability, operationOn(rbd, test.node)))
+		})
+	}
+}
