@@ -125,6 +125,19 @@ func TestTheDomainsOfTheUserAndTheProjectWinOverTheGeneralOne(t *testing.T) {
 	}
 }
 
+func TestTheDomainOfTheUserMayBeInSecureYAML(t *testing.T) {
+	secure := "clouds: {shop: {auth: {username: a, password: b, user_domain_name: people}}}"
+	path := filepath.Join(filepath.Dir(h.WriteFile(t, "secure.yaml", secure)), "clouds.yaml")
+	for _, general := range []string{"domain_id", "default_domain"} {
+		content := "clouds: {shop: {auth: {auth_url: 'http://127.0.0.1:1', project_id: c, " + general + ": general}}}"
+		h.Check(t, os.WriteFile(path, []byte(content), 0o600))
+		auth := h.Must(configure(t, `{"cloudsFile": %q}`, path))(t).account.auth
+		if auth.DomainID+auth.DomainName != "people" {
+			t.Errorf("with %s, got the user's domain %s%s", general, auth.DomainID, auth.DomainName)
+		}
+	}
+}
+
 func TestACloudConfWinsOverTheCloudsYAMLThatItUses(t *testing.T) {
 	cloudsFile := h.WriteFile(t, "clouds.yaml", strings.Replace(horizonFile, "KEYSTONE", "http://127.0.0.1:1", 1))
 	content := "[Global]\nuse-clouds=true\ncloud=shop\ntenant-id=bank\npassword=new\nclouds-file=" + cloudsFile

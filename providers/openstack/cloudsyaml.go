@@ -3,6 +3,7 @@ package openstack
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -61,7 +62,7 @@ func readCloudsYAML(path, name string, options ...clouds.ParseOption) (account, 
 	if name == "" && len(names) == 1 {
 		name = names[0]
 	}
-	auth := cmp.Or(file.Clouds[name].Auth, secure.Clouds[name].Auth)
+	auth := mergeAuth(file.Clouds[name].Auth, secure.Clouds[name].Auth)
 	switch {
 	case len(names) == 0:
 		return account{}, fmt.Errorf("%s: clouds is missing", path)
@@ -81,6 +82,17 @@ func readCloudsYAML(path, name string, options ...clouds.ParseOption) (account, 
 	)
 	source := fmt.Sprintf("%s: clouds.%s", path, name)
 	return newAccount(source, func(key string) string { return key }, auth, options...)
+}
+
+// mergeAuth lays each key of secure over base, as gophercloud does. Either may be nil.
+func mergeAuth(base, secure *clouds.AuthInfo) *clouds.AuthInfo {
+	if base == nil || secure == nil {
+		return cmp.Or(base, secure)
+	}
+	merged := *base
+	keys, _ := json.Marshal(secure) // It has only strings and a bool, and leaves out those that are not set.
+	_ = json.Unmarshal(keys, &merged)
+	return &merged
 }
 
 func findCloudsYAML() string {
