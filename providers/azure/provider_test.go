@@ -174,6 +174,22 @@ func TestTagsAreMergedAndDeletedByValue(t *testing.T) {
 	}
 }
 
+// Many reads at once are answered from a listing, which must not serve the reads that come after it.
+func TestTagsAreNeverFromAnEarlierListing(t *testing.T) {
+	cloud := startAzure(t)
+	p := newProvider(t, cloud)
+	const disks = 100
+	for _, owner := range []string{"us", "them"} {
+		for i := range disks {
+			cloud.Add(sim.ManagedDisk{ID: h.AzureHandle(fmt.Sprint("disk-", i)), Tags: tags{"owner": owner}})
+		}
+		h.Parallel(t, disks, func(i int) error {
+			read, err := p.GetTags(t.Context(), volume(h.AzureHandle(fmt.Sprint("disk-", i))))
+			return h.Want(err == nil && read.Tags["owner"] == owner, "got %v (%v), want %s", read, err, owner)
+		})
+	}
+}
+
 func FuzzHandle(f *testing.F) {
 	for _, seed := range []string{h.AzureHandle("disk"), h.AzureHandle(".."), "/subscriptions/a/resourceGroups/../x"} {
 		f.Add(seed)

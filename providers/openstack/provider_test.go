@@ -167,6 +167,21 @@ func TestTags(t *testing.T) {
 	}
 }
 
+// Many reads at once are answered from a listing, which must not serve the reads that come after it.
+func TestTagsAreNeverFromAnEarlierListing(t *testing.T) {
+	p, cloud := newProvider(t)
+	const volumes = 100
+	for _, owner := range []string{"us", "them"} {
+		for i := range volumes {
+			cloud.Add(sim.CinderVolume{ID: h.CinderVolumeID(i), Metadata: tags{"owner": owner}})
+		}
+		h.Parallel(t, volumes, func(i int) error {
+			read, err := p.GetTags(t.Context(), cinderVolume(h.CinderVolumeID(i)))
+			return h.Want(err == nil && read.Tags["owner"] == owner, "got %v (%v), want %s", read, err, owner)
+		})
+	}
+}
+
 // An ID goes into a URL, so nothing but a UUID may pass.
 func FuzzCinderVolumeID(f *testing.F) {
 	for _, seed := range []string{h.CinderVolumeID(1), h.CinderVolumeID(1) + "/../x", "", "detail?all_tenants=1"} {
