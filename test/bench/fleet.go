@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
@@ -15,8 +16,9 @@ func (b *bench) fleet(t h.T, n int) {
 	w.Class("fast")
 	w.ConfigFile += "job: {external: true}\n" // No provider reclaims space on EBS.
 	applyPolicies(w, never(1), "")
+	const controllers = "--controllers=schedule,cronjob,pv-label,pv-tag"
 	startAndSettle := func() *h.Manager {
-		m := w.StartManager("--controllers=schedule,cronjob,pv-label,pv-tag")
+		m := w.StartManager(controllers)
 		awaitState(t, m, n, "pv-label", "labelled")
 		awaitState(t, m, n, "pv-tag", "tagged")
 		awaitState(t, m, n, "schedule", "scheduled")
@@ -54,4 +56,12 @@ func (b *bench) fleet(t h.T, n int) {
 	b.record("fleet: writes at a restart", n, "%.0f, and %d to the cloud",
 		float64(restart.read(h.ManagerAccount).writes), len(w.EC2.Writes())-cloudWrites)
 	b.recordMemory(t, "fleet: memory of manager after a restart", n, m.PID())
+	m.Shutdown()
+
+	// A resync takes longer than this period, so the next one follows at once.
+	period := max(time.Duration(n)*time.Millisecond, time.Second)
+	w.ConfigFile = strings.Replace(w.ConfigFile, rareResync, fmt.Sprint("resyncPeriod: ", period), 1)
+	m = w.StartManager(controllers)
+	await(t, m, 3*n/2, "volume_manager_provider_calls_total", `call="GetTags"`)
+	b.recordMemory(t, "fleet: memory of manager during a resync", n, m.PID())
 }

@@ -51,10 +51,10 @@ func (b *bench) backlog(t h.T, n int) *h.World {
 
 func (b *bench) labelsFloor(t h.T, n int) result {
 	const patch = `{
-		"metadata": {"labels": {
-			"topology.kubernetes.io/zone": "us-west-2a",
-			"topology.kubernetes.io/region": "us-west-2"
-		}},
+		"metadata": {
+			"labels": {"topology.kubernetes.io/zone": "us-west-2a", "topology.kubernetes.io/region": "us-west-2"},
+			"annotations": {"volume-manager.io/node-affinity-added": "true"}
+		},
 		"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [
 			{"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["us-west-2a"]}
 		]}]}}}

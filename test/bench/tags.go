@@ -8,13 +8,17 @@ import (
 	"github.com/volumecontrollermanager/volume-controller-manager/test/sim"
 )
 
-const tagSets = 10
+const (
+	tagSets = 10
+	// rareResync keeps a resync from falling into some runs and not into others.
+	rareResync = "resyncPeriod: 8760h"
+)
 
 // startWithEBSVolumes starts a cluster with n bound PVCs, whose EBS volumes have none of their tags yet.
 func (b *bench) startWithEBSVolumes(t h.T, n int) *h.World {
 	w := b.startWorld(t)
 	w.EC2.SetLatency(cloudLatency)
-	w.ConfigFile += "pvTag: {fromPVCLabels: [cost-center], static: {cluster: bench}}\n"
+	w.ConfigFile += "pvTag: {fromPVCLabels: [cost-center], static: {cluster: bench}, " + rareResync + "}\n"
 	for i := range namespaces {
 		w.Namespace(fmt.Sprint("team-", i))
 	}
