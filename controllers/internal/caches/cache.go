@@ -80,8 +80,10 @@ func cacheFor[O runtime.Object, T Record](s *Set, def spec[O, T]) *Cache[T] {
 			record = obj.record
 		case O:
 			record = def.reduce(obj)
-		case T: // The store's Transformer has been here with it already.
-			return obj
+		case T:
+			// The store's Transformer has reduced it. Controllers see it only now, at the end of a streamed list, so
+			// a grace period must not count from any earlier.
+			record = obj
 		}
 		record.meta().Received = s.Now()
 		return record

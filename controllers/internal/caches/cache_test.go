@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -24,6 +25,18 @@ import (
 func newSet(t *testing.T, cluster *h.Cluster, options Options) *Set {
 	options.Clock = cmp.Or[clock.WithDelayedExecution](options.Clock, clock.RealClock{})
 	return h.Must(NewSet(t.Context(), cluster.Config, h.Must(rest.HTTPClientFor(cluster.Config))(t), options))(t)
+}
+
+// A streamed list can take minutes, and a grace period that counted from its start would be over before it was seen.
+func TestARecordOfAStreamedListIsReceivedWhenTheListIsStored(t *testing.T) {
+	clock := clocktesting.NewFakeClock(time.Now())
+	store := h.Must(NewSet(t.Context(), &rest.Config{}, &http.Client{}, Options{Clock: clock}))(t).PVs().store
+	record := h.Must(store.Transformer()(h.NewVolume("pv", h.CSI(h.EBSDriver, "disk"))))(t)
+	clock.Step(time.Minute)
+	h.Check(t, store.Replace([]any{record}, "1"))
+	if got := store.get("pv").Received; got != Instant(time.Minute) {
+		t.Errorf("it was received after %s", time.Duration(got))
+	}
 }
 
 // An API server without streaming lists, and a snapshot, fill a cache from a paged list.
