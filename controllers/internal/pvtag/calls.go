@@ -32,8 +32,9 @@ type Tagger interface {
 func (c *Controller) lookup(name, namespace, provider string) *reconcile.Call {
 	do := func(ctx context.Context) {
 		if pv := c.pvs.Get(name); pv != nil {
-			q, preferred := c.lookupKeyOf(c.volumeOf(pv), provider)
-			c.observe(ctx, q, pv, preferred)
+			vol := c.volumeOf(pv)
+			preferred := c.preferredVolumes(vol)
+			c.observe(ctx, newLookupKey(pv, provider, c.rules.candidates(vol), preferred), pv, preferred)
 		}
 	}
 	return &reconcile.Call{
@@ -56,7 +57,8 @@ func (c *Controller) observe(ctx context.Context, q lookupKey, pv *caches.PV, pr
 		o.sharedWith, err = c.firstWithDisk(ctx, preferred, o.disk.ID)
 	}
 	o.asked, o.askedAt = q, c.env.Clock.Now()
-	o.read, o.failedVersion = o.read.Then(err), ""
+	o.read = o.read.Then(err)
+	o.failedVersion = ""
 	if err != nil {
 		o.failedVersion = pv.ResourceVersion
 	}

@@ -88,7 +88,7 @@ func (c *Controller) Watch(ctx context.Context, enqueue reconcile.Enqueue) {
 	go c.enqueueAtEachResync(ctx, enqueue)
 }
 
-// enqueueAtEachResync takes the place of a timer for each volume.
+// enqueueAtEachResync enqueues every volume once in each ResyncPeriod, so that a settled one needs no timer of its own.
 func (c *Controller) enqueueAtEachResync(ctx context.Context, enqueue reconcile.Enqueue) {
 	for last := c.env.Clock.Now(); ; {
 		select {
@@ -124,10 +124,12 @@ func (c *Controller) Decide(_ context.Context, name string) (reconcile.Decision,
 func (c *Controller) decide(vol volume, recorded record) (reconcile.Decision, error) {
 	pv := vol.pv
 	provider, known := c.env.Routes.ServingSource(pluginsdk.CapabilityVolumeTagger, pv.Source)
-	q, preferred := c.lookupKeyOf(vol, provider)
-	if d, isLeftAlone := leftAlone(vol, provider != "" || !known, len(q.candidates)+len(recorded) > 0); isLeftAlone {
+	candidates := c.rules.candidates(vol)
+	if d, isLeftAlone := leftAlone(vol, provider != "" || !known, len(candidates)+len(recorded) > 0); isLeftAlone {
 		return d, nil
 	}
+	preferred := c.preferredVolumes(vol)
+	q := newLookupKey(pv, provider, candidates, preferred)
 	lookUp := func() (reconcile.Decision, error) {
 		notReady := &reconcile.NotReadyError{Lookup: c.lookup(pv.Name, namespaceOf(pv), provider)}
 		return reconcile.Decision{Object: reconcile.PVKind().Ref(pv)}, notReady
@@ -151,20 +153,11 @@ func (c *Controller) decide(vol volume, recorded record) (reconcile.Decision, er
 	case v.read.IsQuiet():
 		return d, &reconcile.NotReadyError{RetryAfter: untilLookup}
 	}
+	// Without a backoff, the next lookup is the resync, for which Watch enqueues the volume.
 	if untilLookup > 0 && v.read.Backoff() > 0 {
 		d.RecheckAfter = min(cmp.Or(d.RecheckAfter, untilLookup), untilLookup)
 	}
 	return d, nil
-}
-
-// lookupKeyOf also returns the volumes in the key's preferred.
-func (c *Controller) lookupKeyOf(v volume, provider string) (q lookupKey, preferred []*caches.PV) {
-	q = lookupKey{uid: v.pv.UID, provider: provider, candidates: c.rules.candidates(v)}
-	preferred = c.preferredVolumes(v)
-	for _, other := range preferred {
-		q.preferred = append(q.preferred, other.UID)
-	}
-	return q, preferred
 }
 
 // leftAlone returns the decision for a volume that needs no call.

@@ -26,6 +26,14 @@ type lookupKey struct {
 	preferred []types.UID
 }
 
+func newLookupKey(pv *caches.PV, provider string, candidates []candidate, preferred []*caches.PV) lookupKey {
+	q := lookupKey{uid: pv.UID, provider: provider, candidates: candidates}
+	for _, other := range preferred {
+		q.preferred = append(q.preferred, other.UID)
+	}
+	return q
+}
+
 func (q lookupKey) equal(other lookupKey) bool {
 	return q.uid == other.uid && q.provider == other.provider &&
 		slices.Equal(q.candidates, other.candidates) && slices.Equal(q.preferred, other.preferred)
@@ -110,23 +118,25 @@ func (s *observationStore) share(o *observation) *observation {
 }
 
 func pack(o observation) *packedObservation {
-	p := &packedObservation{
+	rest := o
+	rest.asked.uid = ""
+	rest.askedAt, rest.disk.updatedAt = time.Time{}, time.Time{}
+	rest.disk.ID, rest.disk.Version, rest.disk.Tags = "", "", nil
+	return &packedObservation{
 		uid:         o.asked.uid,
 		askedAt:     o.askedAt,
 		updatedAt:   o.disk.updatedAt,
 		diskID:      o.disk.ID,
 		diskVersion: o.disk.Version,
 		diskTags:    caches.PairsOf(o.disk.Tags),
-		rest:        &o,
+		rest:        &rest,
 	}
-	o.asked.uid, o.askedAt, o.disk.updatedAt = "", time.Time{}, time.Time{}
-	o.disk.ID, o.disk.Version, o.disk.Tags = "", "", nil
-	return p
 }
 
 func (p *packedObservation) unpack() observation {
 	o := *p.rest
-	o.asked.uid, o.askedAt, o.disk.updatedAt = p.uid, p.askedAt, p.updatedAt
+	o.asked.uid = p.uid
+	o.askedAt, o.disk.updatedAt = p.askedAt, p.updatedAt
 	o.disk.ID, o.disk.Version, o.disk.Tags = p.diskID, p.diskVersion, p.diskTags.Map()
 	return o
 }
