@@ -7,7 +7,8 @@ import (
 	"github.com/klauspost/compress/s2"
 )
 
-// Of every 1,000 objects, the first 4 become the dictionary. So it follows the cluster as its objects change.
+// Of every 1,000 objects, the first 4 become the dictionary. So it follows the cluster as its objects change. An old
+// one stays in memory for as long as an object needs it, which is why it has so few.
 const (
 	dictionaryLifetime = 1000
 	dictionarySamples  = 4
@@ -39,7 +40,7 @@ func (c *compressor) dictionaryFor(data []byte) (encoder, decoder *s2.Dict) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.count == 0 {
-		c.samples = make([]byte, s2.MinDictSize)
+		c.samples = make([]byte, s2.MinDictSize) // MakeDict refuses fewer bytes.
 	}
 	if c.count < dictionarySamples {
 		c.samples = slices.Concat(c.samples, data)

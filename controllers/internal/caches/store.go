@@ -124,7 +124,7 @@ func (s *store[T]) put(key string, record T) change[T] {
 		if before != none {
 			record.meta().shareIdentity(before.meta())
 		}
-		s.byKey[record.meta().Key] = record
+		s.byKey[record.meta().Key] = record // The map keeps this string, and key may be a copy of it.
 	}
 	for _, index := range s.indexes {
 		if before != none {

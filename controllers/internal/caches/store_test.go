@@ -4,11 +4,16 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
+	"unsafe"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"pgregory.net/rapid"
 
+	h "github.com/volumecontrollermanager/volume-controller-manager/test/harness"
 	"github.com/volumecontrollermanager/volume-controller-manager/test/seeded"
 )
 
@@ -95,4 +100,22 @@ func TestAStoreAndItsSubscribersFollowEventsAndLists(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestTheVersionsOfAnObjectShareItsKeyAndUID(t *testing.T) {
+	s := newStore(func(obj any) *PVC { return obj.(*PVC) }, nil)
+	update := func(uid string) *PVC {
+		meta := &metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: types.UID(strings.Clone(uid))}
+		h.Check(t, s.Update(&PVC{Meta: MetaOf(meta)}))
+		return s.get("shop/data")
+	}
+	isShared := func(a, b string) bool { return unsafe.StringData(a) == unsafe.StringData(b) }
+	first, second := update("one"), update("one")
+	if !isShared(first.Key, second.Key) || !isShared(first.Key, s.keys()[0]) ||
+		!isShared(string(first.UID), string(second.UID)) {
+		t.Error("the second version has strings of its own")
+	}
+	if got := update("another").UID; got != "another" {
+		t.Errorf("a new object has the UID %q", got)
+	}
 }

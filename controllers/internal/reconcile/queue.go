@@ -63,6 +63,7 @@ func (o *keyOrder) Push(key string) {
 	o.queued[key] = o.keys.push(namespaceOf(key), o.takePriority(key), key)
 }
 
+// takePriority clears a key's promotion. The caller holds the lock.
 func (o *keyOrder) takePriority(key string) Priority {
 	if !o.promoted.Has(key) {
 		return Low
@@ -75,7 +76,8 @@ func (o *keyOrder) takePriority(key string) Priority {
 func (o *keyOrder) Touch(key string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if at := o.queued[key]; o.takePriority(key) == High && at.priority == Low {
+	priority := o.takePriority(key)
+	if at := o.queued[key]; priority == High && at.priority == Low {
 		o.keys.remove(at)
 		o.queued[key] = o.keys.push(namespaceOf(key), High, key)
 	}
