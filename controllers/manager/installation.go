@@ -208,7 +208,7 @@ func (i *Installation) explain(err error) error {
 	if i == nil {
 		return err
 	}
-	const hint = "To go on without a provider, leave it out of --providers."
+	const hint = "To go on without a provider, leave it out of --providers. Use --providers='' for none."
 	return fmt.Errorf("%w\n%s", err, strings.Join(append(slices.Clone(i.Notes), hint), "\n"))
 }
 

@@ -44,7 +44,7 @@ func (c *Controller) checkReadiness(ctx context.Context, key string) reconcile.D
 			Reason:  "CannotRun",
 			Message: "A " + c.op.Title + " could not run now",
 			Cause:   err.Error(),
-			Remedy:  "Fix that before the next run, or its Job fails after its retries.",
+			Remedy:  "If a run is scheduled, fix that first, or its Job fails after its retries.",
 		}},
 	}
 }
