@@ -88,7 +88,7 @@ func decideAt1210(edits ...edit) (decision.Decision, []string, time.Time) {
 	d, overdueSince := r.decide(v)
 
 	// Each change is described by its verb and its subject. "+" marks an independent one, and each "?" an input that
-	// is confirmed.
+	// is confirmed. "<" is followed by the time by which it must be made.
 	shorten := strings.NewReplacer("2030-01-01T", "", ":00Z", "", fmt.Sprint("c-", at("12:00").Unix()), "12:00")
 	var described []string
 	for _, change := range d.Changes {
@@ -98,6 +98,9 @@ func decideAt1210(edits ...edit) (decision.Decision, []string, time.Time) {
 		}
 		if change.Independent {
 			text += "+"
+		}
+		if !change.NotAfter.IsZero() {
+			text += fmt.Sprint(" <", timing.Timestamp(change.NotAfter))
 		}
 		described = append(described, shorten.Replace(text)+strings.Repeat("?", len(change.Confirm)))
 	}
@@ -112,6 +115,7 @@ func TestDecisions(t *testing.T) {
 	keepOne := spec(func(s *apis.CronJobSpec) { s.SuccessfulJobsHistoryLimit = new(int32(1)) })
 	keepNone := spec(func(s *apis.CronJobSpec) { s.SuccessfulJobsHistoryLimit = new(int32(0)) })
 	deadline := func(n int64) edit { return spec(func(s *apis.CronJobSpec) { s.StartingDeadlineSeconds = &n }) }
+	replace := spec(func(s *apis.CronJobSpec) { s.ConcurrencyPolicy = apis.Replace })
 	running := []edit{job("11:00", ""), stored("11:00", "11:00", "")}
 	history := []edit{job("10:00", apis.Succeeded), job("11:00", apis.Succeeded), keepOne}
 	deletion := func(pending operation.PendingDeletion) edit {
@@ -150,7 +154,7 @@ func TestDecisions(t *testing.T) {
 		"past it":             {[]edit{deadline(599)}, stateIdle, "MissedSchedule"},
 		"Forbid waits":        {running, stateActive, ""},
 		"Replace does not": {
-			append(running, spec(func(s *apis.CronJobSpec) { s.ConcurrencyPolicy = apis.Replace })),
+			append(running, replace),
 			stateMissed, "delete 11:00?; " + run,
 		},
 		"the active Job is not in the cache": {
@@ -188,8 +192,12 @@ func TestDecisions(t *testing.T) {
 			append(history, stored("", "11:00", "11:00"), governedBy(v1alpha1.Operation{Suspend: true})),
 			stateSuspended, "",
 		},
-		"an open window": {[]edit{opensAt("0 12 * * *")}, stateMissed, run},
+		"an open window": {[]edit{opensAt("0 12 * * *")}, stateMissed, strings.Replace(run, "?", " <13:00?", 1)},
 		"a closed one":   {[]edit{opensAt("0 13 * * *")}, stateIdle, ""},
+		"a Job is replaced only while it is open": {
+			append(running, opensAt("0 12 * * *"), replace),
+			stateMissed, "delete 11:00 <13:00?; " + strings.Replace(run, "?", " <13:00?", 1),
+		},
 		"a restored Job holds up no run": {
 			append(running, func(v *view) { v.jobs[0].RestoredWithoutStatus = true }),
 			stateMissed, "status: active none+; " + run,

@@ -100,11 +100,11 @@ func (r rules) createJob(
 	d *reconcile.Decision, v view, jobs jobGroups, scheduled time.Time, labels, annotations map[string]string,
 	sources []caches.Input,
 ) string {
-	cronJob := v.cronJob
+	cronJob, windowCloses := v.cronJob, v.Window.NextClose(v.now)
 	for _, job := range jobs.active {
 		const reason = "the next run is due, and concurrencyPolicy is Replace"
 		change := r.op.Job.Change(decision.Delete, job, "delete the unfinished Job", reason)
-		change.Confirm = r.confirmCronJob(v)
+		change.Confirm, change.NotAfter = r.confirmCronJob(v), windowCloses
 		v.ConfirmPolicies(&change)
 		d.Changes = append(d.Changes, change)
 	}
@@ -130,7 +130,7 @@ func (r rules) createJob(
 	summary := r.op.Title + " of " + job.Spec.Target.PersistentVolumeClaim
 	reason := fmt.Sprintf("the run of %s is due", timing.Timestamp(scheduled))
 	change := r.op.Job.Change(decision.Create, job, summary, reason)
-	change.New = job
+	change.New, change.NotAfter = job, windowCloses
 	// A create has no precondition, and a Job's name prevents a duplicate only while that Job exists. So the CronJob
 	// must really be as the cache has it: not suspended, with no active Job, and with this run not yet made.
 	change.Confirm = append(r.confirmCronJob(v), v.missingJob...)

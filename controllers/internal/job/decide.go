@@ -83,8 +83,7 @@ func decide(op operation.Operation, v view) (reconcile.Decision, step) {
 		next := refuseRestored(&d, v)
 		return d, next
 	}
-	scheduled := v.job.Annotations.Has(operation.ScheduledAt)
-	if scheduled && !hasLiveCronJob(v) {
+	if v.isScheduled() && !hasLiveCronJob(v) {
 		d.State, d.Runs.State = stateOrphaned, 0
 		if newJobGraceLeft > 0 {
 			d.RecheckAfter = newJobGraceLeft
@@ -95,7 +94,7 @@ func decide(op operation.Operation, v view) (reconcile.Decision, step) {
 			"Delete it. To have it run, remove its annotation "+operation.ScheduledAt+".")
 		return d, step{}
 	}
-	if isHeldByPolicy(&d, op, v, scheduled) {
+	if isHeldByPolicy(&d, op, v) {
 		return d, step{}
 	}
 	if v.deletion.Reason != "" {
@@ -150,22 +149,33 @@ func refuseRestored(d *reconcile.Decision, v view) step {
 
 // isHeldByPolicy reports whether a Job must wait for a suspension to end, or for a window to open. Waiting writes
 // nothing.
-func isHeldByPolicy(d *reconcile.Decision, op operation.Operation, v view, scheduled bool) bool {
+func isHeldByPolicy(d *reconcile.Decision, op operation.Operation, v view) bool {
 	if why := v.Paused(); why != "" {
 		d.State = stateSuspended
 		d.AddFact("Waiting", "%s", why)
-		if !scheduled && v.SuspendedBy != nil {
+		if !v.isScheduled() && v.SuspendedBy != nil {
 			d.Warn("JobSuspended", fmt.Sprintf("The Job waits, as %s suspends %s", v.SuspendedBy, op.Title),
 				"It runs once an admin has cleared suspend there.")
 		}
 		return true
 	}
-	if opens := v.Window.NextOpen(v.now); scheduled && !opens.Equal(v.now) {
+	if opens := v.Window.NextOpen(v.now); v.isScheduled() && !opens.Equal(v.now) {
 		d.AddFact("Waiting", "for the window: %s", v.Window.Describe(v.now))
 		d.RecheckAfter = timing.Until(v.now, opens)
 		return true
 	}
 	return false
+}
+
+// isScheduled reports whether the Job is marked as the run of a CronJob. Only such a Job keeps to a window.
+func (v view) isScheduled() bool { return v.job.Annotations.Has(operation.ScheduledAt) }
+
+// latestStart returns when it will be too late for an attempt that may start now, or the zero time for never.
+func (v view) latestStart() time.Time {
+	if !v.isScheduled() {
+		return time.Time{}
+	}
+	return v.Window.NextClose(v.now)
 }
 
 func hasLiveCronJob(v view) bool { return v.cronJob != nil && !v.cronJob.Deleting }

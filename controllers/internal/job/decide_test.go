@@ -140,6 +140,21 @@ func TestDecisions(t *testing.T) {
 	}
 }
 
+func TestAScheduledAttemptMustStartBeforeItsWindowCloses(t *testing.T) {
+	now := time.Date(2030, 1, 1, 8, 0, 0, 0, time.UTC)
+	block := &v1alpha1.Operation{Window: &v1alpha1.Window{Schedule: "30 7 * * *", Duration: "1h"}}
+	policies := []*policy.Policy{policy.Compile(&v1alpha1.VolumePolicy{Spec: v1alpha1.Spec{ReclaimSpace: block}}, nil)}
+	volume := policy.Volume{PVC: &caches.PVC{Bound: true}, PV: &caches.PV{}}
+	v := view{job: &operation.Job{}, Effect: policy.NewSet(policies).Effect("reclaimspace", volume), now: now}
+	if got := v.latestStart(); !got.IsZero() {
+		t.Errorf("a user's Job must start by %s", got)
+	}
+	v.job.Annotations = caches.PairsOf(map[string]string{operation.ScheduledAt: ""})
+	if got := v.latestStart(); !got.Equal(now.Add(30 * time.Minute)) {
+		t.Errorf("a scheduled Job must start by %s, want 08:30", got)
+	}
+}
+
 func TestStatusAfterAnAttempt(t *testing.T) {
 	start, busy := time.Unix(1_800_000_000, 0), errors.New("busy")
 	unsupported := pluginsdk.Errorf(pluginsdk.Unsupported, "never")

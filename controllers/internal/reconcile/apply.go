@@ -200,10 +200,10 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 			return errDeferred
 		}
 	}
-	write, limits := change.Change, change.Limits
+	limits := change.Limits
 	var namespace string
 	if change.Operation != nil {
-		write, limits, namespace = change.Operation.Start, change.Operation.Limits, change.Operation.Namespace
+		limits, namespace = change.Operation.Limits, change.Operation.Namespace
 	}
 	if len(limits) > 0 && !a.calls.reserve(a.key, namespace, change.Object.UID, limits) {
 		a.keepsReservation = true
@@ -218,14 +218,14 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 		return nil
 	}
 
-	written, err := a.write(ctx, write)
+	written, err := a.write(ctx, change)
 	if change.IfPermitted && apierrors.IsForbidden(err) && permissions.IsAuthorizerRefusal(err.Error()) {
 		err = ErrNotPermitted
 	}
 	if change.Done != nil {
 		change.Done(ctx, err)
 	}
-	if errors.Is(err, ErrNotPermitted) || (write.Verb == decision.Delete && apierrors.IsNotFound(err)) {
+	if errors.Is(err, ErrNotPermitted) || (change.Verb == decision.Delete && apierrors.IsNotFound(err)) {
 		return nil
 	}
 	if err != nil {
@@ -264,29 +264,40 @@ func (a *applier) confirm(ctx context.Context, change Change) error {
 	return nil
 }
 
-func (a *applier) write(ctx context.Context, change decision.Change) (caches.Write, error) {
-	object := change.Object
+// write makes the write of a change that has just been confirmed.
+func (a *applier) write(ctx context.Context, change Change) (caches.Write, error) {
+	if !change.NotAfter.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, change.NotAfter.Sub(a.env.Clock.Now()))
+		defer cancel()
+	}
+	write := change.Change
+	if change.Operation != nil {
+		write = change.Operation.Start
+	}
+	object := write.Object
 	group := schema.FromAPIVersionAndKind(object.APIVersion, object.Kind).Group
 	decidedOn := objectVersion{
 		resource:        schema.GroupResource{Group: group, Resource: object.Resource},
 		key:             caches.KeyOf(object.Namespace, object.Name),
-		resourceVersion: change.ResourceVersion,
+		resourceVersion: write.ResourceVersion,
 	}
 	// A second change to one object builds on the first.
-	change.ResourceVersion = cmp.Or(a.replaced[decidedOn], change.ResourceVersion)
+	write.ResourceVersion = cmp.Or(a.replaced[decidedOn], write.ResourceVersion)
 
-	written, err := a.writer.Write(ctx, a.controller, change)
+	confirm := func(ctx context.Context) error { return a.confirm(ctx, change) }
+	written, err := a.writer.writeConfirmed(ctx, a.controller, write, confirm)
 	if err != nil {
 		return caches.Write{}, err
 	}
-	if change.ResourceVersion != "" {
+	if write.ResourceVersion != "" {
 		if a.replaced == nil {
 			a.replaced = map[objectVersion]string{}
 		}
 		a.replaced[decidedOn] = written
 	}
-	write := caches.Write{Resource: decidedOn.resource, Key: decidedOn.key, UID: object.UID, ResourceVersion: written}
-	return write, nil
+	made := caches.Write{Resource: decidedOn.resource, Key: decidedOn.key, UID: object.UID, ResourceVersion: written}
+	return made, nil
 }
 
 // record stores one Event, and counts it if it is a Warning. Without the permission to record Events, the log and the

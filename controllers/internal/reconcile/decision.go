@@ -72,6 +72,9 @@ type Change struct {
 	GracePeriod time.Duration
 	// Verify, if set, confirms what Confirm cannot name. It returns [caches.ErrStale] if the change is not justified.
 	Verify func(context.Context) error
+	// NotAfter, if set, is when the change stops being justified, such as the end of a maintenance window. A slow API
+	// server cannot delay the write past it.
+	NotAfter time.Time
 
 	// Limits, if set, make a write that starts work elsewhere wait for a slot. The key holds the slot until a later
 	// decision has no [Decision.Occupies].

@@ -30,7 +30,9 @@ const (
 	// FieldManager owns the fields that we write, and is the source of our Events.
 	FieldManager = "volume-controller-manager"
 
-	writeTimeout = 40 * time.Second
+	// A write that the API server asks to put off is retried as often as client-go would, within one timeout.
+	writeTimeout    = 40 * time.Second
+	maxWriteRetries = 10
 	// acceptMetadata spares both sides the whole object in the response to a write.
 	acceptMetadata = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," +
 		"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
@@ -69,6 +71,13 @@ func (w *Writer) DryRun() bool { return w.dryRun }
 // Write makes one change for a controller. It returns the object's new resourceVersion, which is empty after a
 // deletion.
 func (w *Writer) Write(ctx context.Context, controller string, change decision.Change) (string, error) {
+	return w.writeConfirmed(ctx, controller, change, func(context.Context) error { return nil })
+}
+
+// writeConfirmed is Write for a change that has just been confirmed. It calls confirm again before each retry.
+func (w *Writer) writeConfirmed(
+	ctx context.Context, controller string, change decision.Change, confirm func(context.Context) error,
+) (string, error) {
 	if w.dryRun {
 		klog.FromContext(ctx).Info("Dry run: would write", logValues(change)...)
 		return "", nil
@@ -76,7 +85,7 @@ func (w *Writer) Write(ctx context.Context, controller string, change decision.C
 	if err := leadership.FromContext(ctx).Check(); err != nil {
 		return "", err
 	}
-	resourceVersion, err := w.send(ctx, change)
+	resourceVersion, err := w.sendWithRetries(ctx, change, confirm)
 	w.metrics.Writes.WithLabelValues(controller, string(change.Verb), resultLabel(err)).Inc()
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", change.Verb, change.Object, err)
@@ -87,14 +96,36 @@ func (w *Writer) Write(ctx context.Context, controller string, change decision.C
 	return resourceVersion, nil
 }
 
+// sendWithRetries obeys Retry-After. client-go would do that too, but without checking that the change is still
+// justified, and that this process still leads.
+func (w *Writer) sendWithRetries(
+	ctx context.Context, change decision.Change, confirm func(context.Context) error,
+) (resourceVersion string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	for retries := 0; ; retries++ {
+		resourceVersion, err = w.send(ctx, change)
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		if seconds <= 0 || retries == maxWriteRetries {
+			return resourceVersion, err
+		}
+		select {
+		case <-ctx.Done():
+			return "", err
+		case <-time.After(time.Duration(seconds) * time.Second):
+		}
+		if confirm(ctx) != nil || leadership.FromContext(ctx).Check() != nil {
+			return "", err // The result of the write is still its last response.
+		}
+	}
+}
+
 func (w *Writer) send(ctx context.Context, change decision.Change) (resourceVersion string, err error) {
 	request, err := w.request(change)
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	result := request.Do(ctx)
+	result := request.MaxRetries(0).Do(ctx)
 	if err := result.Error(); err != nil || change.Verb == decision.Delete {
 		return "", err
 	}

@@ -70,6 +70,7 @@ func (r rules) create(d *reconcile.Decision, v view, h history, scheduled time.T
 	change := Kind().Change(decision.Create, &caches.Meta{Namespace: v.PVC.Namespace, Name: name},
 		"take a snapshot with the class "+class, fmt.Sprintf("the run of %s is due", timing.Timestamp(scheduled)))
 	change.New, change.Limits = obj, r.limits(v.Driver())
+	change.NotAfter = v.Window.NextClose(v.now)
 	// A snapshot names its PVC without a UID, and records the keep that decides over all the others.
 	change.Confirm = v.Inputs
 	v.ConfirmPolicies(&change)

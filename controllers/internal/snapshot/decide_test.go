@@ -163,6 +163,16 @@ func TestCreating(t *testing.T) {
 	})
 }
 
+func TestASnapshotMustBeCreatedBeforeItsWindowCloses(t *testing.T) {
+	midday := v1alpha1.Snapshot{Operation: v1alpha1.Operation{
+		Window: &v1alpha1.Window{Schedule: "0 9 * * *", Duration: "4h"},
+	}}
+	create := changesWith(decideAtNoon(t, recorded(3), withPolicy("", midday)), decision.Create)[0]
+	if !create.NotAfter.Equal(june(10).Add(13 * time.Hour)) {
+		t.Errorf("it must be created by %s, want 13:00", create.NotAfter)
+	}
+}
+
 func TestAMissingStorageClass(t *testing.T) {
 	hourly := withPolicy("", v1alpha1.Snapshot{Operation: v1alpha1.Operation{Schedule: new("@hourly")}})
 	testDecisions(t, map[string]decideCase{

@@ -44,6 +44,16 @@ func (w *Window) NextOpen(t time.Time) time.Time {
 	return Latest(t, start)
 }
 
+// NextClose returns when the opening that contains t ends, or else the next one. It returns the zero time for a window
+// that is always or never open.
+func (w *Window) NextClose(t time.Time) time.Time {
+	if w == nil || w.NeverOpens() {
+		return time.Time{}
+	}
+	_, end := w.opening(t)
+	return end
+}
+
 // Describe says when the window opens, and how it stands now.
 func (w *Window) Describe(now time.Time) string {
 	if w.NeverOpens() {
