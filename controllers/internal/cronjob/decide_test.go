@@ -194,7 +194,7 @@ func TestDecisions(t *testing.T) {
 		},
 		"an open window": {[]edit{opensAt("0 12 * * *")}, stateMissed, strings.Replace(run, "?", " <13:00?", 1)},
 		"a closed one":   {[]edit{opensAt("0 13 * * *")}, stateIdle, ""},
-		"a Job is replaced only while it is open": {
+		"Replace must be done before the window closes": {
 			append(running, opensAt("0 12 * * *"), replace),
 			stateMissed, "delete 11:00 <13:00?; " + strings.Replace(run, "?", " <13:00?", 1),
 		},

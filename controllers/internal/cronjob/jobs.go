@@ -96,6 +96,7 @@ func (r rules) cleanUpHistory(d *reconcile.Decision, v view, jobs jobGroups, obs
 }
 
 // createJob replaces the active Jobs, if there are any, with one for a scheduled time. It returns the new Job's name.
+// If the window closes after the deletions, the new Job is left for the next opening.
 func (r rules) createJob(
 	d *reconcile.Decision, v view, jobs jobGroups, scheduled time.Time, labels, annotations map[string]string,
 	sources []caches.Input,

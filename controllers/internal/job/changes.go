@@ -85,7 +85,7 @@ func (c *Controller) startAttempt(d *reconcile.Decision, v view, timeout time.Du
 		change.Verify = func(ctx context.Context) error { return c.verifyDetached(ctx, v) }
 	}
 	v.ConfirmPolicies(&change)
-	change.NotAfter = v.latestStart()
+	change.NotAfter = v.windowCloses()
 	started := statusAtStart(job, v.now)
 	change.Operation = &reconcile.Operation{
 		Start: c.statusChange(v, started).Change,

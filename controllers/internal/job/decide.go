@@ -170,8 +170,8 @@ func isHeldByPolicy(d *reconcile.Decision, op operation.Operation, v view) bool 
 // isScheduled reports whether the Job is marked as the run of a CronJob. Only such a Job keeps to a window.
 func (v view) isScheduled() bool { return v.job.Annotations.Has(operation.ScheduledAt) }
 
-// latestStart returns when it will be too late for an attempt that may start now, or the zero time for never.
-func (v view) latestStart() time.Time {
+// windowCloses returns the zero time for a Job that has no window.
+func (v view) windowCloses() time.Time {
 	if !v.isScheduled() {
 		return time.Time{}
 	}

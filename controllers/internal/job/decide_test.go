@@ -9,11 +9,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/volumecontrollermanager/volume-controller-manager/config"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/apis"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/caches"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/operation"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/policy/v1alpha1"
+	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/reconcile"
 	"github.com/volumecontrollermanager/volume-controller-manager/controllers/internal/timing"
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
@@ -145,12 +147,24 @@ func TestAScheduledAttemptMustStartBeforeItsWindowCloses(t *testing.T) {
 	block := &v1alpha1.Operation{Window: &v1alpha1.Window{Schedule: "30 7 * * *", Duration: "1h"}}
 	policies := []*policy.Policy{policy.Compile(&v1alpha1.VolumePolicy{Spec: v1alpha1.Spec{ReclaimSpace: block}}, nil)}
 	volume := policy.Volume{PVC: &caches.PVC{Bound: true}, PV: &caches.PV{}}
-	v := view{job: &operation.Job{}, Effect: policy.NewSet(policies).Effect("reclaimspace", volume), now: now}
-	if got := v.latestStart(); !got.IsZero() {
+	effect := policy.NewSet(policies).Effect("reclaimspace", volume)
+	v := view{job: operation.JobOf(&apis.Job{}), Effect: effect, now: now}
+	c := &Controller{
+		env:  &reconcile.Env{Config: &config.Configuration{}},
+		pvcs: &caches.Cache[*caches.PVC]{},
+		jobs: &caches.Cache[*operation.Job]{},
+	}
+	notAfter := func() time.Time {
+		var d reconcile.Decision
+		c.startAttempt(&d, v, time.Minute)
+		return d.Changes[0].NotAfter
+	}
+
+	if got := notAfter(); !got.IsZero() {
 		t.Errorf("a user's Job must start by %s", got)
 	}
 	v.job.Annotations = caches.PairsOf(map[string]string{operation.ScheduledAt: ""})
-	if got := v.latestStart(); !got.Equal(now.Add(30 * time.Minute)) {
+	if got := notAfter(); !got.Equal(now.Add(30 * time.Minute)) {
 		t.Errorf("a scheduled Job must start by %s, want 08:30", got)
 	}
 }

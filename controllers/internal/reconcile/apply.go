@@ -26,6 +26,9 @@ const (
 // to cool down.
 var errDeferred = errors.New("the change is deferred")
 
+// errTooLate says that a change was not confirmed before its [Change.NotAfter].
+var errTooLate = errors.New("the time for the change ran out while it was being confirmed")
+
 // ErrNotPermitted is what [Change.Done] gets for a change that is left out for lack of a permission.
 var ErrNotPermitted = errors.New("the manager lacks the permission for this change")
 
@@ -267,8 +270,12 @@ func (a *applier) confirm(ctx context.Context, change Change) error {
 // write makes the write of a change that has just been confirmed.
 func (a *applier) write(ctx context.Context, change Change) (caches.Write, error) {
 	if !change.NotAfter.IsZero() {
+		timeLeft := change.NotAfter.Sub(a.env.Clock.Now())
+		if timeLeft <= 0 {
+			return caches.Write{}, errTooLate
+		}
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, change.NotAfter.Sub(a.env.Clock.Now()))
+		ctx, cancel = context.WithTimeout(ctx, timeLeft)
 		defer cancel()
 	}
 	write := change.Change
@@ -285,8 +292,8 @@ func (a *applier) write(ctx context.Context, change Change) (caches.Write, error
 	// A second change to one object builds on the first.
 	write.ResourceVersion = cmp.Or(a.replaced[decidedOn], write.ResourceVersion)
 
-	confirm := func(ctx context.Context) error { return a.confirm(ctx, change) }
-	written, err := a.writer.writeConfirmed(ctx, a.controller, write, confirm)
+	ctx = withRetryCheck(ctx, func(ctx context.Context) error { return a.confirm(ctx, change) })
+	written, err := a.writer.Write(ctx, a.controller, write)
 	if err != nil {
 		return caches.Write{}, err
 	}

@@ -71,9 +71,10 @@ type Change struct {
 	// GracePeriod delays the change until none of those inputs has changed for this long.
 	GracePeriod time.Duration
 	// Verify, if set, confirms what Confirm cannot name. It returns [caches.ErrStale] if the change is not justified.
+	// It is called again before each retry of the write.
 	Verify func(context.Context) error
-	// NotAfter, if set, is when the change stops being justified, such as the end of a maintenance window. A slow API
-	// server cannot delay the write past it.
+	// NotAfter, if set, is when a write stops being justified, such as the end of a maintenance window. It is not sent
+	// or retried after that. A request in flight is canceled, but may still take effect.
 	NotAfter time.Time
 
 	// Limits, if set, make a write that starts work elsewhere wait for a slot. The key holds the slot until a later

@@ -30,9 +30,7 @@ const (
 	// FieldManager owns the fields that we write, and is the source of our Events.
 	FieldManager = "volume-controller-manager"
 
-	// A write that the API server asks to put off is retried as often as client-go would, within one timeout.
-	writeTimeout    = 40 * time.Second
-	maxWriteRetries = 10
+	writeTimeout = 40 * time.Second
 	// acceptMetadata spares both sides the whole object in the response to a write.
 	acceptMetadata = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1," +
 		"application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
@@ -52,13 +50,14 @@ type Writer struct {
 
 // NewWriter returns a Writer. With dryRun it logs each write and each Event in place of making it.
 func NewWriter(env *Env, dryRun bool) (*Writer, error) {
-	events, err := corev1client.NewForConfigAndClient(env.Cluster, env.HTTPClient)
+	httpClient := withChecks(env.HTTPClient)
+	events, err := corev1client.NewForConfigAndClient(env.Cluster, httpClient)
 	if err != nil {
 		return nil, err
 	}
 	generic := metadata.ConfigFor(env.Cluster)
 	generic.NegotiatedSerializer = metainternalscheme.Codecs.WithoutConversion()
-	client, err := rest.UnversionedRESTClientForConfigAndClient(generic, env.HTTPClient)
+	client, err := rest.UnversionedRESTClientForConfigAndClient(generic, httpClient)
 	if err != nil {
 		return nil, err
 	}
@@ -71,13 +70,6 @@ func (w *Writer) DryRun() bool { return w.dryRun }
 // Write makes one change for a controller. It returns the object's new resourceVersion, which is empty after a
 // deletion.
 func (w *Writer) Write(ctx context.Context, controller string, change decision.Change) (string, error) {
-	return w.writeConfirmed(ctx, controller, change, func(context.Context) error { return nil })
-}
-
-// writeConfirmed is Write for a change that has just been confirmed. It calls confirm again before each retry.
-func (w *Writer) writeConfirmed(
-	ctx context.Context, controller string, change decision.Change, confirm func(context.Context) error,
-) (string, error) {
 	if w.dryRun {
 		klog.FromContext(ctx).Info("Dry run: would write", logValues(change)...)
 		return "", nil
@@ -85,7 +77,7 @@ func (w *Writer) writeConfirmed(
 	if err := leadership.FromContext(ctx).Check(); err != nil {
 		return "", err
 	}
-	resourceVersion, err := w.sendWithRetries(ctx, change, confirm)
+	resourceVersion, err := w.send(ctx, change)
 	w.metrics.Writes.WithLabelValues(controller, string(change.Verb), resultLabel(err)).Inc()
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", change.Verb, change.Object, err)
@@ -96,36 +88,14 @@ func (w *Writer) writeConfirmed(
 	return resourceVersion, nil
 }
 
-// sendWithRetries obeys Retry-After. client-go would do that too, but without checking that the change is still
-// justified, and that this process still leads.
-func (w *Writer) sendWithRetries(
-	ctx context.Context, change decision.Change, confirm func(context.Context) error,
-) (resourceVersion string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	for retries := 0; ; retries++ {
-		resourceVersion, err = w.send(ctx, change)
-		seconds, _ := apierrors.SuggestsClientDelay(err)
-		if seconds <= 0 || retries == maxWriteRetries {
-			return resourceVersion, err
-		}
-		select {
-		case <-ctx.Done():
-			return "", err
-		case <-time.After(time.Duration(seconds) * time.Second):
-		}
-		if confirm(ctx) != nil || leadership.FromContext(ctx).Check() != nil {
-			return "", err // The result of the write is still its last response.
-		}
-	}
-}
-
 func (w *Writer) send(ctx context.Context, change decision.Change) (resourceVersion string, err error) {
 	request, err := w.request(change)
 	if err != nil {
 		return "", err
 	}
-	result := request.MaxRetries(0).Do(ctx)
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	result := request.Do(ctx)
 	if err := result.Error(); err != nil || change.Verb == decision.Delete {
 		return "", err
 	}

@@ -57,6 +57,26 @@ func TestNextRun(t *testing.T) {
 	}
 }
 
+func TestNextClose(t *testing.T) {
+	night := window("0 22 * * *", 6*time.Hour)
+	for name, c := range map[string]struct {
+		window    *Window
+		now, want string
+	}{
+		"no window":             {nil, "01 12:00", ""},
+		"it never opens":        {&Window{}, "01 12:00", ""},
+		"it is closed":          {night, "01 12:00", "02 04:00"},
+		"as it opens":           {night, "01 22:00", "02 04:00"},
+		"just before it closes": {night, "02 03:59", "02 04:00"},
+		"as it closes":          {night, "02 04:00", "03 04:00"},
+		"adjacent openings":     {window("0 0 * * 6,0", 24*time.Hour), "05 12:00", "06 00:00"},
+	} {
+		if got := c.window.NextClose(at(c.now)); !got.Equal(at(c.want)) {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
 func TestCatchUpRunsAreSpreadOverTheOpening(t *testing.T) {
 	perHalfHour := map[time.Duration]int{}
 	for seed := range 400 {

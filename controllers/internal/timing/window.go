@@ -44,8 +44,8 @@ func (w *Window) NextOpen(t time.Time) time.Time {
 	return Latest(t, start)
 }
 
-// NextClose returns when the opening that contains t ends, or else the next one. It returns the zero time for a window
-// that is always or never open.
+// NextClose returns when the opening that contains t ends, or else the next one, even if another opening has begun by
+// then. It returns the zero time for a nil or zero Window.
 func (w *Window) NextClose(t time.Time) time.Time {
 	if w == nil || w.NeverOpens() {
 		return time.Time{}
