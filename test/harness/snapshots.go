@@ -116,6 +116,10 @@ func (c *Cluster) Restore(ref Ref) {
 // Snapshotter plays a driver's csi-snapshotter sidecar. It makes each VolumeSnapshotContent ready at once, unless it
 // has been given an error.
 type Snapshotter struct {
+	cluster *Cluster
+	// controller is Kubernetes' snapshot controller.
+	controller *Process
+
 	mu      sync.Mutex
 	failure string
 }
@@ -131,14 +135,13 @@ func (s *Snapshotter) Fail(message string) {
 func (c *Cluster) StartSnapshots() *Snapshotter {
 	c.T.Helper()
 	c.InstallSnapshotCRDs()
-	StartProcess(c.T, nil, Must(snapshotControllerPath())(c.T),
-		"--kubeconfig="+c.Kubeconfig, "--kube-api-qps=200", "--kube-api-burst=400", "--retry-interval-max=2s")
+	s := &Snapshotter{cluster: c}
+	s.startController()
 
-	s := &Snapshotter{}
 	ctx, cancel := context.WithCancel(c.T.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
-		wait.UntilWithContext(ctx, func(ctx context.Context) { s.sync(ctx, c) }, 200*time.Millisecond)
+		wait.UntilWithContext(ctx, func(ctx context.Context) { s.sync(ctx) }, 200*time.Millisecond)
 	})
 	c.T.Cleanup(func() {
 		cancel()
@@ -147,9 +150,23 @@ func (c *Cluster) StartSnapshots() *Snapshotter {
 	return s
 }
 
+func (s *Snapshotter) startController() {
+	c := s.cluster
+	s.controller = StartProcess(c.T, nil, Must(snapshotControllerPath())(c.T),
+		"--kubeconfig="+c.Kubeconfig, "--kube-api-qps=200", "--kube-api-burst=400", "--retry-interval-max=2s")
+}
+
+// RestartController restarts Kubernetes' snapshot controller. Call it after the API server was killed: if v8.4.0 loses
+// the response to creating a VolumeSnapshotContent, it may cache one without a resourceVersion. It then ignores every
+// update to it, and the snapshot never becomes ready.
+func (s *Snapshotter) RestartController() {
+	s.controller.Kill()
+	s.startController()
+}
+
 // sync ignores errors, as the next round does whatever is left.
-func (s *Snapshotter) sync(ctx context.Context, c *Cluster) {
-	contents := c.Dynamic.Resource(snapshotv1.SchemeGroupVersion.WithResource("volumesnapshotcontents"))
+func (s *Snapshotter) sync(ctx context.Context) {
+	contents := s.cluster.Dynamic.Resource(snapshotv1.SchemeGroupVersion.WithResource("volumesnapshotcontents"))
 	list, err := contents.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return

@@ -77,6 +77,7 @@ func (s *soak) signalProviders(signal syscall.Signal) fault {
 func (s *soak) restartAPIServer() func() {
 	s.KillAPIServer()
 	s.StartAPIServer()
+	s.snapshotter.RestartController()
 	return nil
 }
 
