@@ -20,15 +20,30 @@ import (
 	pluginsdk "github.com/volumecontrollermanager/volume-controller-manager/plugin-sdk"
 )
 
+type edit func(*view)
+
+func scheduled(v *view) {
+	v.job.Annotations = caches.PairsOf(map[string]string{operation.ScheduledAt: ""})
+}
+
+func governedBy(block v1alpha1.Operation) edit {
+	return func(v *view) {
+		obj := &v1alpha1.VolumePolicy{Spec: v1alpha1.Spec{ReclaimSpace: &block}}
+		v.Effect = policy.NewSet([]*policy.Policy{policy.Compile(obj, nil)}).Effect("reclaimspace", v.Volume)
+	}
+}
+
+func opensAt(schedule string) edit {
+	return governedBy(v1alpha1.Operation{Window: &v1alpha1.Window{Schedule: schedule, Duration: "1h"}})
+}
+
 func TestDecisions(t *testing.T) {
-	now := time.Unix(1_800_000_000, 0)
+	now := time.Unix(1_800_000_000, 0) // It is 08:00.
 	ago := func(seconds int) time.Time { return now.Add(-time.Duration(seconds) * time.Second) }
-	type edit func(*view)
 	young := func(v *view) { v.job.Whole.CreationTimestamp = metav1.NewTime(ago(2)) }
 	noPVC := func(v *view) { v.PVC, v.PV = nil, nil }
 	unknown := func(v *view) { v.provider, v.providerKnown = "", false }
 	justStarted := func(v *view) { v.providerGraceEnds = ago(-9) }
-	scheduled := func(v *view) { v.job.Annotations = caches.PairsOf(map[string]string{operation.ScheduledAt: ""}) }
 	owned := func(v *view) { v.cronJob = &operation.CronJob{} }
 	unreadable := func(v *view) { v.job.Unreadable = errors.New("bad") }
 	started := func(seconds int, retries int32, running metav1.ConditionStatus) edit {
@@ -45,16 +60,7 @@ func TestDecisions(t *testing.T) {
 		v.attempts.unwritten.Conditions = condition(conditionComplete, "True", "Succeeded", now)
 	}
 
-	governedBy := func(block v1alpha1.Operation) edit {
-		return func(v *view) {
-			obj := &v1alpha1.VolumePolicy{Spec: v1alpha1.Spec{ReclaimSpace: &block}}
-			v.Effect = policy.NewSet([]*policy.Policy{policy.Compile(obj, nil)}).Effect("reclaimspace", v.Volume)
-		}
-	}
 	suspended := governedBy(v1alpha1.Operation{Suspend: true})
-	opensAt := func(schedule string) edit { // It is 08:00.
-		return governedBy(v1alpha1.Operation{Window: &v1alpha1.Window{Schedule: schedule, Duration: "1h"}})
-	}
 
 	// want has the state, then the step, the findings and the recheck, where there are any.
 	for name, c := range map[string]struct {
@@ -144,11 +150,9 @@ func TestDecisions(t *testing.T) {
 
 func TestAScheduledAttemptMustStartBeforeItsWindowCloses(t *testing.T) {
 	now := time.Date(2030, 1, 1, 8, 0, 0, 0, time.UTC)
-	block := &v1alpha1.Operation{Window: &v1alpha1.Window{Schedule: "30 7 * * *", Duration: "1h"}}
-	policies := []*policy.Policy{policy.Compile(&v1alpha1.VolumePolicy{Spec: v1alpha1.Spec{ReclaimSpace: block}}, nil)}
-	volume := policy.Volume{PVC: &caches.PVC{Bound: true}, PV: &caches.PV{}}
-	effect := policy.NewSet(policies).Effect("reclaimspace", volume)
-	v := view{job: operation.JobOf(&apis.Job{}), Effect: effect, now: now}
+	v := view{job: operation.JobOf(&apis.Job{}), now: now}
+	v.PVC, v.PV = &caches.PVC{Bound: true}, &caches.PV{}
+	opensAt("30 7 * * *")(&v)
 	c := &Controller{
 		env:  &reconcile.Env{Config: &config.Configuration{}},
 		pvcs: &caches.Cache[*caches.PVC]{},
@@ -163,7 +167,7 @@ func TestAScheduledAttemptMustStartBeforeItsWindowCloses(t *testing.T) {
 	if got := notAfter(); !got.IsZero() {
 		t.Errorf("a user's Job must start by %s", got)
 	}
-	v.job.Annotations = caches.PairsOf(map[string]string{operation.ScheduledAt: ""})
+	scheduled(&v)
 	if got := notAfter(); !got.Equal(now.Add(30 * time.Minute)) {
 		t.Errorf("a scheduled Job must start by %s, want 08:30", got)
 	}

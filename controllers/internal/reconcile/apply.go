@@ -203,10 +203,10 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 			return errDeferred
 		}
 	}
-	limits := change.Limits
+	write, limits := change.Change, change.Limits
 	var namespace string
 	if change.Operation != nil {
-		limits, namespace = change.Operation.Limits, change.Operation.Namespace
+		write, limits, namespace = change.Operation.Start, change.Operation.Limits, change.Operation.Namespace
 	}
 	if len(limits) > 0 && !a.calls.reserve(a.key, namespace, change.Object.UID, limits) {
 		a.keepsReservation = true
@@ -221,14 +221,14 @@ func (a *applier) apply(ctx context.Context, change Change) error {
 		return nil
 	}
 
-	written, err := a.write(ctx, change)
+	written, err := a.writeWhileJustified(ctx, change, write)
 	if change.IfPermitted && apierrors.IsForbidden(err) && permissions.IsAuthorizerRefusal(err.Error()) {
 		err = ErrNotPermitted
 	}
 	if change.Done != nil {
 		change.Done(ctx, err)
 	}
-	if errors.Is(err, ErrNotPermitted) || (change.Verb == decision.Delete && apierrors.IsNotFound(err)) {
+	if errors.Is(err, ErrNotPermitted) || (write.Verb == decision.Delete && apierrors.IsNotFound(err)) {
 		return nil
 	}
 	if err != nil {
@@ -267,8 +267,9 @@ func (a *applier) confirm(ctx context.Context, change Change) error {
 	return nil
 }
 
-// write makes the write of a change that has just been confirmed.
-func (a *applier) write(ctx context.Context, change Change) (caches.Write, error) {
+// writeWhileJustified makes the write of a change that has just been confirmed. It gives up at the change's NotAfter,
+// and confirms the change again before each retry.
+func (a *applier) writeWhileJustified(ctx context.Context, change Change, write decision.Change) (caches.Write, error) {
 	if !change.NotAfter.IsZero() {
 		timeLeft := change.NotAfter.Sub(a.env.Clock.Now())
 		if timeLeft <= 0 {
@@ -278,33 +279,33 @@ func (a *applier) write(ctx context.Context, change Change) (caches.Write, error
 		ctx, cancel = context.WithTimeout(ctx, timeLeft)
 		defer cancel()
 	}
-	write := change.Change
-	if change.Operation != nil {
-		write = change.Operation.Start
-	}
-	object := write.Object
+	ctx = withRetryCheck(ctx, func(ctx context.Context) error { return a.confirm(ctx, change) })
+	return a.write(ctx, write)
+}
+
+func (a *applier) write(ctx context.Context, change decision.Change) (caches.Write, error) {
+	object := change.Object
 	group := schema.FromAPIVersionAndKind(object.APIVersion, object.Kind).Group
 	decidedOn := objectVersion{
 		resource:        schema.GroupResource{Group: group, Resource: object.Resource},
 		key:             caches.KeyOf(object.Namespace, object.Name),
-		resourceVersion: write.ResourceVersion,
+		resourceVersion: change.ResourceVersion,
 	}
 	// A second change to one object builds on the first.
-	write.ResourceVersion = cmp.Or(a.replaced[decidedOn], write.ResourceVersion)
+	change.ResourceVersion = cmp.Or(a.replaced[decidedOn], change.ResourceVersion)
 
-	ctx = withRetryCheck(ctx, func(ctx context.Context) error { return a.confirm(ctx, change) })
-	written, err := a.writer.Write(ctx, a.controller, write)
+	written, err := a.writer.Write(ctx, a.controller, change)
 	if err != nil {
 		return caches.Write{}, err
 	}
-	if write.ResourceVersion != "" {
+	if change.ResourceVersion != "" {
 		if a.replaced == nil {
 			a.replaced = map[objectVersion]string{}
 		}
 		a.replaced[decidedOn] = written
 	}
-	made := caches.Write{Resource: decidedOn.resource, Key: decidedOn.key, UID: object.UID, ResourceVersion: written}
-	return made, nil
+	write := caches.Write{Resource: decidedOn.resource, Key: decidedOn.key, UID: object.UID, ResourceVersion: written}
+	return write, nil
 }
 
 // record stores one Event, and counts it if it is a Warning. Without the permission to record Events, the log and the
